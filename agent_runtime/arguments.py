@@ -1,0 +1,115 @@
+"""Reads the JSON that models write. A flaw is repaired only where the text has one meaning."""
+
+import ast
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from agent_runtime.messages import Json, ToolCall
+
+MAX_DEPTH = 100
+
+STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
+_TOKEN = re.compile(rf"""{STRING}|(?<![\[{{(,]),(?=\s*+[\]}})])|\b(?:True|False|None)\b|[()]|["'].*""", re.DOTALL)
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
+_PYTHON_STRING = re.compile(r"""(?:[^\\]++|\\[\\'"bfnrtxuU])*+""")
+_FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
+_SPACE = re.compile(r"[\s,]*")
+
+
+def read_json(text: str) -> tuple[list[Any], tuple[str, ...]]:
+    """The values in `text`, usually one, and the repairs that were needed. Raises ValueError."""
+    try:
+        try:
+            values, repairs = [msgspec.json.decode(text)], ()
+        except msgspec.DecodeError:
+            return _read_flawed(text.strip())
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep") from None
+    if text.count("{") + text.count("[") > MAX_DEPTH:
+        _check_depth(values)
+    return values, repairs
+
+
+def _read_flawed(text: str) -> tuple[list[Any], tuple[str, ...]]:
+    repairs: dict[str, None] = {}
+    if fenced := _FENCE.fullmatch(text):
+        text, repairs["code_fence"] = fenced[1].strip(), None
+
+    def mend(match: re.Match[str]) -> str:
+        token, repair = _as_json(match[0])
+        if repair:
+            repairs[repair] = None
+        return token
+
+    text = _TOKEN.sub(mend, text)
+    values, position = [], 0
+    while position < len(text) or not values:
+        end = json.JSONDecoder().raw_decode(text, position)[1]
+        values.append(msgspec.json.decode(text[position:end]))  # stricter: no NaN, no lone surrogates
+        position = _SPACE.match(text, end).end()  # type: ignore[union-attr]
+    _check_depth(values)
+    return values, tuple(repairs)
+
+
+def _as_json(token: str) -> tuple[str, str | None]:
+    if token == ",":
+        return "", "trailing_comma"
+    if token in _PYTHON_WORDS:
+        return _PYTHON_WORDS[token], "python_literal"
+    if token[0] == '"':
+        try:
+            value = json.loads(token, strict=False)
+        except ValueError:
+            pass
+        else:
+            return (json.dumps(value), "raw_control_character") if re.search(r"[\0-\x1f]", token) else (token, None)
+    # An unknown escape, as in "C:\dir\new", leaves it open what the known ones beside it mean.
+    if re.fullmatch(STRING, token, re.DOTALL) and _PYTHON_STRING.fullmatch(token):
+        try:
+            return json.dumps(ast.literal_eval(token.replace("\n", "\\n").replace("\r", "\\r"))), "python_literal"
+        except (SyntaxError, ValueError):
+            pass
+    return token, None
+
+
+def _check_depth(level: list[Any]) -> None:
+    for _ in range(MAX_DEPTH + 1):
+        containers = [value for value in level if isinstance(value, dict | list)]
+        if not containers:
+            return
+        level = [child for value in containers for child in (value.values() if isinstance(value, dict) else value)]
+    raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def read_arguments(text: str) -> tuple[Json, tuple[str, ...]]:
+    """One call's arguments and their repairs. Raises ValueError, with a reason fit for the model."""
+    if not text or text.isspace():
+        return {}, ()
+    values, repairs = read_json(text)
+    if len(values) > 1:
+        # Servers put a placeholder before the real arguments, or send these twice.
+        filled = [value for value in values if value != {}] or [{}]
+        if any(value != filled[0] for value in filled):
+            raise ValueError("it holds several different values; make one call for each")
+        values, repairs = filled, (*repairs, "repeated_arguments")
+    value = values[0]
+    if isinstance(value, dict):
+        return value, repairs
+    if value is None:
+        return {}, (*repairs, "null_arguments")
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        inner, more = read_arguments(value)
+        return inner, (*repairs, "double_encoded", *more)
+    raise ValueError("it is not a JSON object")
+
+
+def read_call(name: str, text: str, id: str = "") -> ToolCall:
+    """A call from its name and the text of its arguments, which is kept if it was repaired or is unusable."""
+    try:
+        arguments, repairs = read_arguments(text)
+    except ValueError:
+        return ToolCall(name, None, id, text)
+    return ToolCall(name, arguments, id, text if repairs else None, repairs)

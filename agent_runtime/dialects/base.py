@@ -1,0 +1,111 @@
+"""What a dialect defines: how one model family writes reasoning, calls and results as text."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from agent_runtime.messages import Image, Message, Text, ToolCall, ToolSpec
+
+
+class CallSyntax(ABC):
+    """How calls are read. A block runs from `call_open` through `call_close`, and holds one call or several."""
+
+    call_open: ClassVar[str] = "<tool_call>"
+    call_close: ClassVar[str] = "</tool_call>"
+    result_open: ClassVar[str] = "<tool_response>"
+
+    def block_end(self, text: str, start: int) -> int | None:
+        """Where the block whose body begins at `start` ends, or None if it needs more text.
+
+        More text must never change an answer once given. Override this if a value can hold `call_close`.
+        """
+        found = text.find(self.call_close, start)
+        return None if found < 0 else found + len(self.call_close)
+
+    @abstractmethod
+    def read_calls(self, body: str, tools: Mapping[str, ToolSpec]) -> list[ToolCall]:
+        """The calls between the block's markers: at least one. A cut or unreadable one has None as arguments."""
+
+
+class Dialect(CallSyntax):
+    """Subclass this and call `register_dialect` to add a model family."""
+
+    name: ClassVar[str]
+    markers: ClassVar[tuple[str, ...]] = ()  # further text that a tool's result must not be able to forge
+
+    @abstractmethod
+    def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
+        """The system prompt with the tools described in it. `tools` is never empty."""
+
+    @abstractmethod
+    def render_reply(self, message: Message) -> str:
+        """An assistant message as the model would have generated it, without the end-of-turn token."""
+
+    @abstractmethod
+    def render_results(self, results: Sequence[Message]) -> str:
+        """All the results of one turn, as the text of one message."""
+
+    def render_turn(self, role: str, text: str) -> str:
+        """One turn of a transcript between its control tokens. The role of results is `tool`."""
+        return f"<|im_start|>{'user' if role == 'tool' else role}\n{text}<|im_end|>\n"
+
+    def transcript(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
+        """A whole conversation, with the reasoning of every turn."""
+        system, rest = split_system(messages)
+        if tools:
+            system = self.render_system(system, tools)
+        turns = [self.render_turn("system", system)] if system else []
+        for group in groups(rest):
+            plain = self.as_plain(group)
+            turns.append(self.render_turn(group[0].role, plain.text + "\n<image>" * len(plain.images)))
+        return "".join(turns)
+
+    def as_plain(self, group: Sequence[Message]) -> Message:
+        """A message, or one turn's results, for a server that knows only user and assistant text."""
+        first = group[0]
+        if first.role == "assistant":
+            return Message("assistant", self.render_reply(first))
+        return as_user_message(self.render_results(group), group) if first.role == "tool" else first
+
+
+def as_user_message(text: str, results: Sequence[Message]) -> Message:
+    images: list[Image] = [image for result in results for image in result.images]
+    return Message("user", (Text(text), *images) if images else text)
+
+
+def needs_think_block(message: Message) -> bool:
+    """Content that holds a think tag needs a block before it, even an empty one, to read back as content."""
+    return bool(message.reasoning) or "think>" in message.text
+
+
+def split_system(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
+    """The leading system messages as one text, and the rest."""
+    count = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
+    return "\n\n".join(message.text for message in messages[:count]), messages[count:]
+
+
+def groups(messages: Sequence[Message]) -> Iterator[list[Message]]:
+    """Each message alone, except that consecutive results stay together."""
+    results: list[Message] = []
+    for message in messages:
+        if message.role == "tool":
+            results.append(message)
+            continue
+        if results:
+            yield results
+            results = []
+        yield [message]
+    if results:
+        yield results
+
+
+def to_json(value: Any) -> str:
+    """JSON as chat templates write it."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def function_schema(tool: ToolSpec) -> dict[str, Any]:
+    """A tool as chat templates are given it."""
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}

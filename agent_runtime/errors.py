@@ -1,0 +1,73 @@
+"""Every error and warning that the runtime raises on purpose."""
+
+from typing import Literal
+
+ErrorKind = Literal[
+    "unreachable",
+    "connection",
+    "timeout",
+    "rate_limit",
+    "overloaded",
+    "server_error",
+    "bad_reply",
+    "auth",
+    "quota",
+    "not_found",
+    "bad_request",
+    "context_overflow",
+]
+
+
+class AgentRuntimeError(Exception):
+    """The root of the tree."""
+
+
+class UsageError(AgentRuntimeError, ValueError):
+    """An argument, a setting or an input file is wrong. The message says which."""
+
+
+class ToolError(AgentRuntimeError):
+    """Raise this in a tool to give the model exactly this text as an error result."""
+
+
+class StoreError(AgentRuntimeError):
+    """A run's store cannot be read or written."""
+
+
+class ModelError(AgentRuntimeError):
+    """A request to a model failed. `kind` names the cause in the same words for every provider."""
+
+    kind: ErrorKind = "server_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: ErrorKind | None = None,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind or self.kind
+        self.status = status
+        self.retry_after = retry_after
+
+
+class RetryableError(ModelError):
+    """The same request may succeed later."""
+
+
+class FatalError(ModelError):
+    """The same request would fail again."""
+
+    kind = "bad_request"
+
+
+class ContextOverflowError(ModelError):
+    """The request is larger than the model's context window."""
+
+    kind = "context_overflow"
+
+
+class ParameterWarning(UserWarning):
+    """A setting was left out or changed, because the model would refuse it."""

@@ -1,0 +1,63 @@
+"""The event stream: what decoders emit, the assembler consumes and `Agent.stream` passes on."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from agent_runtime.messages import Message, StopReason, Tokens, ToolCall, Usage
+
+
+class ReasoningDelta(Struct, frozen=True, gc=False):
+    text: str
+
+
+class TextDelta(Struct, frozen=True, gc=False):
+    text: str
+
+
+class CallDelta(Struct, frozen=True, gc=False):
+    """A piece of the reply's call number `index`. Pieces of `name` and `arguments` are to be joined."""
+
+    index: int
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+
+
+class Restarted(Struct, frozen=True):
+    """The attempt failed: forget the deltas since the last message. The next one starts in `delay` seconds."""
+
+    error: str
+    delay: float
+
+
+class MessageAdded(Struct, frozen=True):
+    """A message is complete. It is the authority; the deltas before it were a preview."""
+
+    message: Message
+
+
+class CallParsed(Struct, frozen=True):
+    """A whole call, read from text."""
+
+    call: ToolCall
+
+
+class TextWasReasoning(Struct, frozen=True):
+    """A lone closing think tag showed that the text and calls so far were reasoning: this text."""
+
+    text: str
+
+
+class NativeData(Struct, frozen=True):
+    data: Any
+
+
+class Stop(Struct, frozen=True):
+    reason: StopReason
+    provider_reason: str | None = None
+
+
+Delta = ReasoningDelta | TextDelta | CallDelta
+ReplyEvent = Delta | CallParsed | TextWasReasoning | NativeData | Usage | Tokens | Stop
+ModelEvent = Delta | Restarted

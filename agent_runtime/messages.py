@@ -1,0 +1,229 @@
+"""The common message, and the records that describe how a model produced one."""
+
+import base64
+import hashlib
+import mimetypes
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from agent_runtime.errors import UsageError
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+StopReason = Literal[
+    "stop", "tool_calls", "pause", "length", "refusal", "content_filter", "context_overflow", "repetition"
+]
+
+MAX_IMAGE_BYTES = 32 * 2**20
+CHARS_PER_TOKEN = 4  # only for limits, where a server reports no usage
+
+_Number = TypeVar("_Number", int, float)
+
+
+class Text(Struct, frozen=True, tag="text"):
+    text: str
+
+
+class Image(Struct, frozen=True, tag="image"):
+    """An image, as a `data:` URL or as an `http(s)` URL that the provider fetches."""
+
+    url: str
+
+    def __post_init__(self) -> None:
+        inline = self.url.startswith("data:") and ";base64," in self.url[:200]
+        if not (inline or self.url.startswith(("https://", "http://"))):
+            raise UsageError(f"{self.url[:80]!r} is no http(s) or base64 data URL; for a file, use Image.from_file")
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str) -> Self:
+        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        media_type = mimetypes.guess_type(path)[0] or ("image/webp" if str(path).lower().endswith(".webp") else "")
+        if not media_type.startswith("image/"):
+            raise UsageError(f"{path} is not named like an image (.png, .jpg, .gif, .webp)")
+        if Path(path).stat().st_size > MAX_IMAGE_BYTES:
+            raise UsageError(f"{path} is larger than the limit for an image, {MAX_IMAGE_BYTES >> 20} MiB")
+        return cls.from_bytes(Path(path).read_bytes(), media_type)
+
+
+Content = str | tuple[Text | Image, ...]
+
+
+class ToolSpec(Struct, frozen=True, omit_defaults=True):
+    """What a model is told about a tool."""
+
+    name: str
+    description: str
+    parameters: Json
+    strict: bool = False
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """A call that a model asked for. Unusable `arguments` are None; `raw` keeps text that was repaired or unusable."""
+
+    name: str
+    arguments: Json | None
+    id: str = ""
+    raw: str | None = None
+    repairs: tuple[str, ...] = ()
+
+
+class Usage(Struct, frozen=True, kw_only=True):
+    """Tokens and US dollars. Cached and written tokens are part of the input; reasoning is part of the output."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """Sums what was reported; a count that neither side knows stays unknown."""
+        return Usage(
+            input_tokens=_sum(self.input_tokens, other.input_tokens),
+            output_tokens=_sum(self.output_tokens, other.output_tokens),
+            cached_tokens=_sum(self.cached_tokens, other.cached_tokens),
+            cache_write_tokens=_sum(self.cache_write_tokens, other.cache_write_tokens),
+            reasoning_tokens=_sum(self.reasoning_tokens, other.reasoning_tokens),
+            cost=_sum(self.cost, other.cost),
+        )
+
+
+def _sum(a: _Number | None, b: _Number | None) -> _Number | None:
+    return b if a is None else a if b is None else a + b
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    """Seconds on a monotonic clock. Only a streamed reply has the four token timings."""
+
+    e2el: float
+    ttft: float | None = None
+    tpot: float | None = None
+    itl_median: float | None = None
+    itl_p99: float | None = None
+    queued: float = 0.0
+    retrying: float = 0.0
+
+
+class Tokens(Struct, frozen=True, kw_only=True):
+    """Token ids as the server reported them.
+
+    The prompt is the first `shared` ids of the previous turn's prompt and output, followed by `prompt_ids`.
+    """
+
+    shared: int = 0
+    prompt_ids: tuple[int, ...] | None = None
+    output_ids: tuple[int, ...] | None = None
+    logprobs: tuple[float, ...] | None = None
+
+
+class Setup:
+    """The model, parameters and tools of a request. Turns share one, and a stored turn holds only its `id`."""
+
+    def __init__(self, *, model: str, protocol: str, dialect: str | None, params: Json, tools: Sequence[ToolSpec]):
+        self.model = model
+        self.protocol = protocol
+        self.dialect = dialect
+        self.params = params
+        self.tools = tuple(tools)
+        self.id = hashlib.sha256(msgspec.json.encode(self.to_dict(), order="sorted")).hexdigest()[:16]
+
+    def to_dict(self) -> Json:
+        names = ("model", "protocol", "dialect", "params")
+        return {name: getattr(self, name) for name in names} | {"tools": [to_plain(tool) for tool in self.tools]}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "tools": msgspec.convert(data["tools"], list[ToolSpec])})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Setup) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"Setup({self.id})"
+
+
+class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How an assistant message came to be. `discarded` is the usage of the attempts that were thrown away."""
+
+    model: str
+    stop_reason: StopReason
+    usage: Usage
+    setup: Setup | None = None
+    provider_stop_reason: str | None = None
+    replica: str | None = None
+    timing: Timing | None = None
+    prompt_chars: int | None = None
+    output_chars: int | None = None
+    reasoning_chars: int | None = None
+    retries: int = 0
+    discarded: Usage | None = None
+    cost_is_estimate: bool = False
+    repairs: tuple[str, ...] = ()
+    raw_text: str | None = None
+    raw_reply: str | None = None
+    tokens: Tokens | None = None
+
+
+class Native(Struct, frozen=True):
+    """What a provider needs back, such as signed reasoning. It is sent only to its origin."""
+
+    origin: str
+    data: Any
+
+
+class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, tag="message"):
+    """One message of any role, from any provider."""
+
+    role: Role
+    content: Content = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    name: str | None = None
+    is_error: bool = False
+    ran_with: Json | None = None  # a result's arguments, where a hook changed them
+    injected: str | None = None  # why the runtime wrote this message itself
+    native: Native | None = None
+    turn: Turn | None = None
+
+    @property
+    def text(self) -> str:
+        """The content without its images."""
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self.content if isinstance(part, Text))
+
+    @property
+    def images(self) -> list[Image]:
+        return [] if isinstance(self.content, str) else [part for part in self.content if isinstance(part, Image)]
+
+    def to_dict(self) -> Json:
+        always: Json = {"role": self.role, "content": ""}
+        if self.role == "assistant":
+            always = {"role": self.role, "reasoning": "", "content": "", "tool_calls": []}
+        elif self.role == "tool":
+            always = {"role": self.role, "tool_call_id": None, "name": None, "content": "", "is_error": False}
+        data: Json = always | to_plain(self)
+        del data["type"]
+        return data
+
+
+def to_plain(record: object) -> Any:
+    """A record as the dicts and lists that its JSON would load as."""
+    return msgspec.json.decode(msgspec.json.encode(record, enc_hook=lambda setup: setup.id))
+
+
+def well_formed(text: str) -> str:
+    """Replaces lone surrogates, which no request or store can hold."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,67 @@
+"""Checks on what users choose, with errors that say how to fix it."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any, TypeVar, get_type_hints
+
+import msgspec
+
+from agent_runtime.errors import UsageError
+
+T = TypeVar("T")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known name, or else all of them."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(name[:200], names, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:
+    names = set(known)
+    for key in given:
+        if key not in names:
+            raise UsageError(f"{where}: unknown key {key!r}. {suggestion(str(key), names)}")
+
+
+def convert(given: Mapping[str, Any], record: type[T], where: str) -> T:
+    """Validates a mapping as a Struct or TypedDict."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"{where}: expected a table of settings, got {type(given).__name__}")
+    check_keys(given, getattr(record, "__struct_fields__", None) or get_type_hints(record), where)
+    try:
+        return msgspec.convert(given, record)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{where}: {str(error).replace('`$.', '`')}") from None
+
+
+def check_positive(**values: float | None) -> None:
+    for name, value in values.items():
+        if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not value > 0):
+            raise UsageError(f"{name} must be a number above 0, not {value!r}")
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Lays one mapping over another, nested ones too. A None on top removes the key."""
+    merged = dict(base)
+    for key, value in over.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = merge(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"this needs {error.name}, from the extra {extra!r}. In the project's folder, run: pip install '.[{extra}]'"
+        ) from None

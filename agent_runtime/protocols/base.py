@@ -1,0 +1,117 @@
+"""What every protocol implements: a codec for requests and a decoder for replies. Neither does I/O."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import msgspec
+
+from agent_runtime.errors import RetryableError
+from agent_runtime.events import ReplyEvent, Stop
+from agent_runtime.messages import Json, Message, ToolCall, ToolSpec
+from agent_runtime.protocols.failures import provider_error, stop_reason
+from agent_runtime.protocols.profile import Profile
+
+# Several providers refuse an assistant message with nothing in it.
+EMPTY_REPLY = "(no reply)"
+
+_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Decoder(ABC):
+    """Turns one reply into events, which it appends to `events`."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.events: list[ReplyEvent] = []
+        self.complete = False  # the model has finished, though usage may still follow
+        self.ended = False  # nothing more will follow
+        self._provider_stop: str | None = None
+
+    @abstractmethod
+    def event(self, data: bytes) -> None:
+        """Takes the data of one server-sent event."""
+
+    @abstractmethod
+    def whole(self, body: bytes) -> None:
+        """Takes a reply that was not streamed."""
+
+    @abstractmethod
+    def _finish(self) -> None:
+        """Emits what is known only at the end."""
+
+    def close(self) -> None:
+        if not self.complete:
+            raise RetryableError("the reply ended before the model had finished", kind="connection")
+        self._finish()
+        self.events.append(Stop(stop_reason(self._provider_stop), self._provider_stop))
+
+    def _fail(self, body: Any) -> None:
+        raise provider_error(body, retry_codes=self.profile.retry_codes)
+
+
+class Codec(ABC):
+    """Turns messages and tools into the parts of a request, for one profile and one set of tools."""
+
+    path: ClassVar[str]
+    history_key: ClassVar[str]
+    system_key: ClassVar[str | None] = None  # where the system prompt goes, if not into the history
+    decoder: ClassVar[type[Decoder]]
+
+    def __init__(self, profile: Profile, tool_names: Iterable[str] = ()) -> None:
+        self.profile = profile
+        self._valid_id = re.compile(profile.call_id_pattern).fullmatch
+        names = list(tool_names)
+        self._wire_names = {name: name for name in names if _TOOL_NAME.fullmatch(name)}
+        for name in names:
+            if name not in self._wire_names:
+                plain = _plain_name(name)
+                taken = plain in self._wire_names.values()
+                self._wire_names[name] = f"{plain[:54]}_{_digest(name)}" if taken else plain
+        self.real_names = {wire: name for name, wire in self._wire_names.items()}
+
+    @abstractmethod
+    def encode(self, group: Sequence[Message]) -> list[Json]:
+        """The history items for one message, or for all the results of one turn."""
+
+    @abstractmethod
+    def tool(self, spec: ToolSpec) -> Json: ...
+
+    @abstractmethod
+    def tool_choice(self, choice: str | None, parallel: bool | None) -> Json:
+        """The request's fields for `auto`, `none`, `required` or a tool's name."""
+
+    def streaming(self) -> Json:
+        return {"stream": True}
+
+    def name(self, name: str) -> str:
+        return self._wire_names.get(name) or _plain_name(name)
+
+    def call_id(self, id: str | None) -> str:
+        return id if id and self._valid_id(id) else _digest(id or "")
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unreadable_call"
+
+
+def _digest(text: str) -> str:
+    """Nine alphanumerics: the one shape of id that every provider takes."""
+    return hashlib.sha256(text.encode()).hexdigest()[:9]
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Always valid JSON, as servers refuse to have their own broken arguments back."""
+    return msgspec.json.encode(call.arguments or {}).decode()
+
+
+def as_text(arguments: Any) -> str:
+    """Arguments as text, also where a server sends an object."""
+    return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+
+
+def count(value: Any) -> int | None:
+    """A token count, or None for anything that is not one."""
+    return value if type(value) is int and 0 <= value < 2**40 else None

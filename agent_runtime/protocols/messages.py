@@ -1,0 +1,203 @@
+"""Anthropic Messages."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
+from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec, Usage
+from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, as_text, count
+from agent_runtime.protocols.profile import Profile
+
+_FIELD_OF_DELTA = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+class _Block:
+    def __init__(self, start: Json) -> None:
+        self.start = start
+        self.pieces: dict[str, list[str]] = {}
+        self.call = -1
+
+    def joined(self) -> Json:
+        if self.start["type"] == "tool_use":  # only its place; the call itself is in the message
+            return {key: value for key, value in self.start.items() if key not in ("id", "name", "input")}
+        block = dict(self.start)
+        for field, pieces in self.pieces.items():
+            if field != "partial_json":
+                block[field] = (block.get(field) or "") + "".join(pieces)
+            else:
+                try:
+                    block["input"] = msgspec.json.decode("".join(pieces))
+                except msgspec.DecodeError:  # empty, or cut by the output limit
+                    block.setdefault("input", {})
+        return block
+
+
+class MessagesDecoder(Decoder):
+    def __init__(self, profile: Profile) -> None:
+        super().__init__(profile)
+        self._blocks: list[_Block] = []
+        self._block_at: dict[int | None, _Block] = {}
+        self._calls = 0
+        self._thinking_block: _Block | None = None
+        self._counts: Json = {}
+
+    def whole(self, body: bytes) -> None:
+        reply = msgspec.json.decode(body)
+        if "content" not in reply or reply.get("error"):
+            self._fail(reply)
+        for index, block in enumerate(reply["content"] or ()):
+            self._start(index, block)
+        self._usage(reply.get("usage"))
+        self._provider_stop, self.complete = reply.get("stop_reason"), True
+
+    def event(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            return
+        event = msgspec.json.decode(data)
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            self._delta(event.get("index"), event["delta"])
+        elif kind == "content_block_start":
+            self._start(event.get("index"), event["content_block"])
+        elif kind == "message_start":
+            self._usage(event["message"].get("usage"))
+        elif kind == "message_delta":
+            self._usage(event.get("usage"))
+            if reason := event["delta"].get("stop_reason"):
+                self._provider_stop, self.complete = reason, True
+        elif kind == "message_stop":
+            self.complete = self.ended = True
+        elif kind == "error" or event.get("error"):
+            self._fail(event)
+
+    def _start(self, index: int | None, start: Json) -> None:
+        self._blocks.append(block := _Block(start))
+        self._block_at[index] = block
+        if start["type"] == "tool_use":
+            block.call, self._calls = self._calls, self._calls + 1
+            arguments = "" if start.get("input") in (None, {}) else as_text(start["input"])
+            self.events.append(CallDelta(block.call, start.get("id") or "", start.get("name") or "", arguments))
+        elif start["type"] in ("text", "thinking"):
+            self._emit(block, start["type"], start.get(start["type"]))
+
+    def _delta(self, index: int | None, delta: Json) -> None:
+        block = self._block_at[index]
+        if field := _FIELD_OF_DELTA.get(delta["type"]):
+            block.pieces.setdefault(field, []).append(delta[field] or "")
+            self._emit(block, field, delta[field])
+        elif delta["type"] == "citations_delta":
+            block.start["citations"] = [*(block.start.get("citations") or ()), delta["citation"]]
+
+    def _emit(self, block: _Block, field: str, text: str | None) -> None:
+        if not text:
+            return
+        if field == "text":
+            self.events.append(TextDelta(text))
+        elif field == "thinking":
+            separator = "\n\n" if self._thinking_block not in (None, block) else ""
+            self._thinking_block = block
+            self.events.append(ReasoningDelta(separator + text))
+        elif field == "partial_json" and block.call >= 0:
+            self.events.append(CallDelta(block.call, arguments=text))
+
+    def _usage(self, usage: Json | None) -> None:
+        if not usage:
+            return
+        self._counts |= {name: value for name, value in usage.items() if value is not None}  # counts are cumulative
+        fresh, read, written, output = (
+            count(self._counts.get(f"{name}_tokens"))
+            for name in ("input", "cache_read_input", "cache_creation_input", "output")
+        )
+        self.events.append(
+            Usage(
+                input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+                output_tokens=output,
+                cached_tokens=read,
+                cache_write_tokens=written,
+                reasoning_tokens=count(self._counts.get("output_tokens_details", {}).get("thinking_tokens")),
+            )
+        )
+
+    def _finish(self) -> None:
+        if any(block.start["type"] not in ("text", "tool_use") for block in self._blocks):
+            self.events.append(NativeData([block.joined() for block in self._blocks]))
+
+
+class MessagesCodec(Codec):
+    path = "/messages"
+    history_key = "messages"
+    system_key = "system"
+    decoder = MessagesDecoder
+
+    def encode(self, group: Sequence[Message]) -> list[Json]:
+        first = group[0]
+        if first.role == "assistant":
+            return [{"role": "assistant", "content": self._assistant(first) or _blocks(EMPTY_REPLY)}]
+        if first.role != "tool":
+            return [{"role": "user", "content": _blocks(first.content)}]
+        results = [
+            {
+                "type": "tool_result",
+                "tool_use_id": self.call_id(result.tool_call_id),
+                "content": result.content if isinstance(result.content, str) else _blocks(result.content),
+                **({"is_error": True} if result.is_error else {}),
+            }
+            for result in group
+        ]
+        return [{"role": "user", "content": results}]
+
+    def _assistant(self, message: Message) -> list[Json]:
+        calls = (
+            {"type": "tool_use", "id": self.call_id(c.id), "name": self.name(c.name), "input": c.arguments or {}}
+            for c in message.tool_calls
+        )
+        layout: list[Json] = message.native.data if message.native else []
+        # The text differs where reasoning or calls were taken out of it.
+        same_text = "".join(b.get("text") or "" for b in layout if b["type"] == "text") == message.text
+        blocks, text = [], [] if same_text else _blocks(message.content)
+        for block in layout:
+            if block["type"] == "tool_use":
+                blocks += [*text, *([block | call] if (call := next(calls, None)) else [])]
+                text = []
+            elif block["type"] == "text":
+                blocks += [block] if same_text and (block.get("text") or "").strip() else []
+            elif block["type"] != "thinking" or block.get("signature"):
+                blocks.append(block)
+            elif not self.profile.signed_reasoning_only:
+                blocks.append(block | {"signature": ""})
+        return [*blocks, *text, *calls]
+
+    def tool(self, spec: ToolSpec) -> Json:
+        tool: Json = {"name": self.name(spec.name), "description": spec.description, "input_schema": spec.parameters}
+        return tool | ({"strict": True} if spec.strict else {})
+
+    def tool_choice(self, choice: str | None, parallel: bool | None) -> Json:
+        if choice is None and parallel is None:
+            return {}
+        kind = {None: "auto", "auto": "auto", "none": "none", "required": "any"}.get(choice)
+        field: Json = {"type": kind} if kind else {"type": "tool", "name": self.name(choice or "")}
+        if parallel is not None and kind != "none":
+            field["disable_parallel_tool_use"] = not parallel
+        return {"tool_choice": field}
+
+
+def _blocks(content: Content) -> list[Json]:
+    parts = (Text(content),) if isinstance(content, str) else content
+    return [
+        _image(part) if isinstance(part, Image) else {"type": "text", "text": part.text}
+        for part in parts
+        if isinstance(part, Image) or part.text.strip()
+    ]
+
+
+def _image(image: Image) -> Json:
+    if not image.url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": image.url}}
+    media_type, _, data = image.url.removeprefix("data:").partition(";base64,")
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}

@@ -1,0 +1,71 @@
+"""What a provider or model demands, as one row of data."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agent_runtime.messages import Json
+
+Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+ProtocolName = Literal["chat", "responses", "messages", "completions"]
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """Every field is described in docs/providers.md. The built-in rows are in models/profiles.toml."""
+
+    # Where and how to connect
+    protocol: ProtocolName = "chat"
+    base_url: str = ""
+    base_url_env: str = ""
+    base_path: str = "/v1"
+    api_key_env: str = ""
+    needs_key: bool = False
+    key_headers: tuple[str, ...] = ("Authorization",)
+    headers: dict[str, str] = {}
+    transport: Literal["http", "openai", "azure", "anthropic", "local"] = "http"
+    price_provider: str = ""
+
+    # Parameters
+    defaults: Json = {}
+    body: Json = {}
+    renames: dict[str, str] = {}
+    refuses: tuple[str, ...] = ()
+    refuses_while_reasoning: tuple[str, ...] = ()
+    refuses_with_budget: tuple[str, ...] = ()
+
+    # Switching reasoning. An empty fragment means that there is no such switch.
+    reasons_by_default: bool = False
+    reasoning_default: Json = {}
+    reasoning_off: Json = {}
+    reasoning_effort: Json = {}
+    reasoning_budget: Json = {}
+    efforts: tuple[Effort, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
+    min_budget: int = 1
+    budget_within_max_tokens: bool = False
+    tools_forbid_reasoning: bool = False
+    reasoning_needs_stream: bool = False
+
+    # Reading reasoning and sending it back
+    starts_in_reasoning: bool = False
+    think_tag: str = "think"
+    reasoning_replay: Literal["echo", "none", "reasoning_content", "reasoning", "parts"] = "echo"
+    reasoning_placeholder: str | None = None
+    signed_reasoning_only: bool = False
+    binds_reasoning: bool = False
+    foreign_call_fields: Json = {}
+
+    # Tools and history
+    dialect: str = ""
+    result_template: str = ""
+    call_id_pattern: str = r"[\s\S]{1,40}"
+    strict_schemas: Literal["none", "openai", "anthropic"] = "openai"
+    one_system_message: bool = False
+    refuses_user_after_tool: bool = False
+
+    # Replies
+    cumulative_details: bool = False
+    hides_length_stop: bool = False
+    retry_codes: tuple[str, ...] = ()
+    token_request: Json = {}
+    tokens_need_whole_reply: bool = False
+    tokenize_prompt: bool = False

@@ -1,0 +1,239 @@
+"""OpenAI Responses, used without server-side state."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from agent_runtime.errors import RetryableError
+from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
+from agent_runtime.messages import Content, Json, Message, Text, ToolSpec, Usage
+from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, arguments_text, as_text, count
+from agent_runtime.protocols.profile import Profile
+
+_ITEM_OF_DELTA = {
+    "response.output_text.delta": "message",
+    "response.refusal.delta": "message",
+    "response.reasoning_text.delta": "reasoning",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "function_call",
+}
+
+
+class _Item:
+    def __init__(self, data: Json, index: int | None) -> None:
+        self.data = data
+        self.kind: str = data["type"]
+        self.index = index
+        self.pieces: list[str] = []
+        self.part = 0
+        self.call = -1
+        self.done = False
+
+
+def _text_of(item: Json) -> str:
+    if item["type"] == "function_call":
+        return as_text(item.get("arguments") or "")
+    if item["type"] == "reasoning":
+        return "\n\n".join(part.get("text") or "" for part in item.get("content") or item.get("summary") or ())
+    if item["type"] == "message":
+        return "".join(part.get("text") or part.get("refusal") or "" for part in item.get("content") or ())
+    return ""
+
+
+class ResponsesDecoder(Decoder):
+    def __init__(self, profile: Profile) -> None:
+        super().__init__(profile)
+        self._items: list[_Item] = []
+        self._calls = 0
+        self._last_writer: dict[str, tuple[_Item, int]] = {}
+
+    def whole(self, body: bytes) -> None:
+        reply = msgspec.json.decode(body)
+        if "output" not in reply:
+            self._fail(reply)
+        self._end(reply)
+
+    def event(self, data: bytes) -> None:
+        if data.startswith(b"[DONE]"):
+            return
+        event = msgspec.json.decode(data)
+        kind, index = event.get("type"), event.get("output_index")
+        if item_kind := _ITEM_OF_DELTA.get(kind):
+            item = self._find(item_kind, index, event.get("item_id")) or self._add({"type": item_kind}, index)
+            item.part = event.get("summary_index") or 0
+            self._emit(item, event["delta"])
+        elif kind == "response.output_item.added":
+            self._add(event["item"], index)
+        elif kind == "response.output_item.done":
+            self._complete(event["item"], index)
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            self._end({"status": kind.removeprefix("response."), **event["response"]})
+        elif kind == "error" or event.get("error"):
+            self._fail(event)
+
+    def _find(self, kind: str, index: int | None, id: str | None) -> _Item | None:
+        """An open item. Servers leave out indexes, leave out ids, or change ids between events."""
+        items = [item for item in self._items if item.kind == kind and not item.done]
+        if len(items) > 1:
+            for item in items:
+                if id and id in (item.data.get("id"), item.data.get("call_id")):
+                    return item
+            for item in items:
+                if index is not None and item.index == index:
+                    return item
+        return items[-1] if items else None
+
+    def _add(self, data: Json, index: int | None) -> _Item:
+        self._items.append(item := _Item(data, index))
+        if item.kind == "function_call":
+            item.call, self._calls = self._calls, self._calls + 1
+            self.events.append(CallDelta(item.call, data.get("call_id") or "", data.get("name") or ""))
+        return item
+
+    def _emit(self, item: _Item, text: str) -> None:
+        if not text:
+            return
+        item.pieces.append(text)
+        if item.kind == "function_call":
+            self.events.append(CallDelta(item.call, arguments=text))
+            return
+        writer = item, item.part
+        if self._last_writer.setdefault(item.kind, writer) != writer:
+            self._last_writer[item.kind], text = writer, "\n\n" + text
+        self.events.append(ReasoningDelta(text) if item.kind == "reasoning" else TextDelta(text))
+
+    def _complete(self, data: Json, index: int | None) -> None:
+        """Takes an item's final form, and emits whatever of it was not streamed."""
+        item = self._find(data["type"], index, data.get("call_id") or data.get("id")) or self._add(data, index)
+        if item.kind == "function_call":
+            if data.get("name") and not item.data.get("name"):
+                self.events.append(CallDelta(item.call, data.get("call_id") or "", data["name"]))
+            self._emit(item, _text_of(data).removeprefix("".join(item.pieces)))
+        elif not item.pieces:
+            self._emit(item, _text_of(data))
+        item.data, item.done = data, True
+
+    def _end(self, response: Json) -> None:
+        if usage := response.get("usage"):
+            inputs, outputs = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
+            self.events.append(
+                Usage(
+                    input_tokens=count(usage.get("input_tokens")),
+                    output_tokens=count(usage.get("output_tokens")),
+                    cached_tokens=count(inputs.get("cached_tokens")),
+                    cache_write_tokens=count(inputs.get("cache_write_tokens")),
+                    reasoning_tokens=count(outputs.get("reasoning_tokens")),
+                )
+            )
+        status = response.get("status") or "completed"
+        if response.get("error") or status == "failed":
+            self._fail(response.get("error") or "the response failed")
+        if status not in ("completed", "incomplete"):
+            raise RetryableError(f"the response is {status}, not finished")
+        done = [item.kind for item in self._items if item.done]
+        for index, data in enumerate(response.get("output") or ()):
+            if data["type"] in done:
+                done.remove(data["type"])
+            else:
+                self._complete(data, index)
+        self._provider_stop = status
+        if status == "incomplete":
+            self._provider_stop = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
+        self.complete = self.ended = True
+
+    def _finish(self) -> None:
+        items = [item.data for item in self._items if item.done]
+        messages = [item for item in items if item["type"] == "message"]
+        if any(part.get("type") == "refusal" for item in messages for part in item.get("content") or ()):
+            self._provider_stop = "refusal"
+        if any(item["type"] not in ("message", "function_call") or item.get("phase") for item in items):
+            self.events.append(NativeData([_for_replay(item) for item in items]))
+
+
+def _for_replay(item: Json) -> Json:
+    in_message = ("call_id", "name", "arguments") if item["type"] == "function_call" else ()
+    return {key: value for key, value in item.items() if value is not None and key not in in_message}
+
+
+class ResponsesCodec(Codec):
+    path = "/responses"
+    history_key = "input"
+    decoder = ResponsesDecoder
+
+    def encode(self, group: Sequence[Message]) -> list[Json]:
+        first = group[0]
+        if first.role == "assistant":
+            return self._assistant(first) or [_message("assistant", EMPTY_REPLY)]
+        if first.role != "tool":
+            return [_message(first.role, first.content)]
+        return [
+            {"type": "function_call_output", "call_id": self.call_id(m.tool_call_id), "output": _content(m.content)}
+            for m in group
+        ]
+
+    def _assistant(self, message: Message) -> list[Json]:
+        calls = (
+            {
+                "type": "function_call",
+                "call_id": self.call_id(call.id),
+                "name": self.name(call.name),
+                "arguments": arguments_text(call),
+            }
+            for call in message.tool_calls
+        )
+        layout: list[Json] = message.native.data if message.native else []
+        # The text differs where reasoning or calls were taken out of it.
+        same_text = "\n\n".join(filter(None, (_text_of(i) for i in layout if i["type"] == "message"))) == message.text
+        items: list[Json] = []
+        text = [_message("assistant", message.text)] if message.text and not same_text else []
+        lost_reasoning = False  # an item's id ties it to the reasoning before it
+        for item in layout:
+            if item["type"] == "function_call":
+                own = {} if lost_reasoning else item
+                items += [*text, *([own | call] if (call := next(calls, None)) else [])]
+                text = []
+            elif item["type"] == "message":
+                if same_text and lost_reasoning:
+                    phase = {"phase": item["phase"]} if "phase" in item else {}
+                    items.append(_message("assistant", _text_of(item)) | phase)
+                elif same_text:
+                    items.append(item)
+            elif item["type"] != "reasoning" or item.get("encrypted_content"):
+                items.append(item)
+            elif item.get("content") and not self.profile.signed_reasoning_only:
+                items.append(item)
+            else:
+                lost_reasoning = True
+        items += [*text, *calls]
+        while items and items[-1]["type"] == "reasoning":  # refused without the item that followed it
+            items.pop()
+        return items
+
+    def tool(self, spec: ToolSpec) -> Json:
+        return {
+            "type": "function",
+            "name": self.name(spec.name),
+            "description": spec.description,
+            "parameters": spec.parameters,
+            "strict": spec.strict,
+        }
+
+    def tool_choice(self, choice: str | None, parallel: bool | None) -> Json:
+        if choice in (None, "auto", "none", "required"):
+            return {"tool_choice": choice, "parallel_tool_calls": parallel}
+        return {"tool_choice": {"type": "function", "name": self.name(choice)}, "parallel_tool_calls": parallel}
+
+
+def _message(role: str, content: Content) -> Json:
+    return {"type": "message", "role": role, "content": _content(content)}
+
+
+def _content(content: Content) -> str | list[Json]:
+    if isinstance(content, str):
+        return content
+    return [
+        {"type": "input_text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "input_image", "image_url": part.url, "detail": "auto"}
+        for part in content
+    ]

@@ -1,0 +1,41 @@
+"""Server-sent events, from bytes that are cut anywhere."""
+
+
+class EventSplitter:
+    """Yields each event's data. It splits bytes, since Unicode's own line separators are text here."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+        self._data: bytes | bytearray | None = None
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if self._unfinished and lines:
+            lines[0] = b"".join((*self._unfinished, lines[0]))
+            self._unfinished.clear()
+        if rest:
+            self._unfinished.append(rest)
+
+        events, data = [], self._data
+        for line in lines:
+            if not line:
+                if data:
+                    events.append(bytes(data))
+                data = None
+            elif line.startswith(b"data:"):
+                if data is None:
+                    data = line[5:].lstrip(b" ")
+                else:
+                    data = data if isinstance(data, bytearray) else bytearray(data)
+                    data += b"\n" + line[5:]
+        self._data = data
+        return events
+
+    def close(self) -> list[bytes]:
+        """The last event, where the server left out the blank line after it."""
+        return self.feed(b"\n\n\n")
