@@ -12,11 +12,12 @@ from agent_runtime.messages import Json, ToolCall
 MAX_DEPTH = 100
 
 STRING = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
-_TOKEN = re.compile(rf"""{STRING}|(?<![\[{{(,]),(?=\s*+[\]}})])|\b(?:True|False|None)\b|[()]|["'].*""", re.DOTALL)
+_TOKEN = re.compile(rf"""{STRING}|[\[\]{{}}(),]|[^\s\[\]{{}}(),:"']++|["'].*|[:\s]""", re.DOTALL)
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _PYTHON_STRING = re.compile(r"""(?:[^\\]++|\\[\\'"bfnrtxuU])*+""")
 _FENCE = re.compile(r"```[\w-]*+(.*)```", re.DOTALL)
-_SPACE = re.compile(r"[\s,]*")
+_SPACE = re.compile(r"\s*(?:,\s*(?=\S))?")
 
 
 def read_json(text: str) -> tuple[list[Any], tuple[str, ...]]:
@@ -38,14 +39,9 @@ def _read_flawed(text: str) -> tuple[list[Any], tuple[str, ...]]:
     if fenced := _FENCE.fullmatch(text):
         text, repairs["code_fence"] = fenced[1].strip(), None
 
-    def mend(match: re.Match[str]) -> str:
-        token, repair = _as_json(match[0])
-        if repair:
-            repairs[repair] = None
-        return token
-
-    text = _TOKEN.sub(mend, text)
-    values, position = [], 0
+    text = "".join(_mended(text, repairs))
+    values: list[Any] = []
+    position = 0
     while position < len(text) or not values:
         end = json.JSONDecoder().raw_decode(text, position)[1]
         values.append(msgspec.json.decode(text[position:end]))  # stricter: no NaN, no lone surrogates
@@ -54,11 +50,40 @@ def _read_flawed(text: str) -> tuple[list[Any], tuple[str, ...]]:
     return values, tuple(repairs)
 
 
+def _mended(text: str, repairs: dict[str, None]) -> list[str]:
+    """The text as pieces of JSON. What has no single meaning is left for the decoder to refuse."""
+    pieces: list[str] = []
+    brackets: list[str] = []  # the open ones; "(," once a comma has made a tuple of "("
+    before, last, last_index = "", "", 0  # the two tokens before this one, white space aside
+    for token in [*_TOKEN.findall(text), ""]:
+        if token.isspace():
+            pieces.append(token)
+            continue
+        if token in _CLOSERS:
+            brackets.append(token)
+        elif token == "," and brackets[-1:] == ["("]:
+            brackets[-1] = "(,"
+        elif token in (")", "]", "}", ""):
+            opened = brackets.pop() if brackets else ""
+            if token and _CLOSERS.get(opened[:1]) != token:
+                raise ValueError(f"its {token!r} closes no bracket of that kind")
+            if token and opened == "(" and last != "(":
+                raise ValueError("it has parentheses around a single value")
+            if last == "," and before not in ("(", "[", "{", ","):
+                pieces[last_index], repairs["trailing_comma"] = "", None
+        piece, repair = _as_json(token)
+        if repair:
+            repairs[repair] = None
+        before, last, last_index = last, token, len(pieces)
+        pieces.append(piece)
+    return pieces
+
+
 def _as_json(token: str) -> tuple[str, str | None]:
-    if token == ",":
-        return "", "trailing_comma"
     if token in _PYTHON_WORDS:
         return _PYTHON_WORDS[token], "python_literal"
+    if not token.startswith(('"', "'")):
+        return token, None
     if token[0] == '"':
         try:
             value = json.loads(token, strict=False)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_runtime.arguments import read_call
-from agent_runtime.dialects.base import CallSyntax, Dialect, to_json
+from agent_runtime.dialects.base import CallSyntax, Dialect, arguments_text
 from agent_runtime.dialects.parser import TextParser
 from agent_runtime.dialects.stray import STRAY_CALLS
 from agent_runtime.events import (
@@ -103,11 +103,15 @@ class Assembler:
     def _parse(self, text: str) -> None:
         if self._parser is None:
             # Where the server sends reasoning apart, the text is not inside it.
-            inside = self._starts_in_reasoning and not self._reasoning
+            inline = not self._reasoning
             self._parser = TextParser(
-                self._syntax, self._tools, stray=self._stray, starts_in_reasoning=inside, think_tag=self._think_tag
+                self._syntax,
+                self._tools,
+                stray=self._stray,
+                starts_in_reasoning=self._starts_in_reasoning and inline,
+                expects_lone_close=inline,
+                think_tag=self._think_tag,
             )
-            self._parser.expects_lone_close = not self._reasoning
         self._parser.feed(text)
         self._drain(self._parser)
 
@@ -122,18 +126,16 @@ class Assembler:
                 delta = None if self._reasoning else event
             elif isinstance(event, TextWasReasoning):
                 self._inline_reasoning, self._text, self._text_calls = [event.text], [], []
-            elif isinstance(event, CallParsed) and not self._native_calls:
+            elif isinstance(event, CallParsed):
                 self._add_text_call(event.call)
             if delta and self.deltas is not None:
                 self.deltas.append(delta)
         parser.events.clear()
 
     def _add_text_call(self, call: ToolCall) -> None:
-        text = (call.raw or "") if call.arguments is None else to_json(call.arguments)
-        if self.deltas is not None:
-            self.deltas.append(CallDelta(len(self._text_calls), call.id, call.name, text))
+        if self.deltas is not None and not self._native_calls:
+            self.deltas.append(CallDelta(len(self._text_calls), call.id, call.name, arguments_text(call)))
         self._text_calls.append(call)
-        self.call_chars += len(text)
 
     def finish(self, used_ids: Container[str] = (), real_names: Mapping[str, str] | None = None) -> Message:
         """The message, with call ids that differ from each other and from `used_ids`."""
@@ -150,12 +152,15 @@ class Assembler:
             text = text.strip()
         if self._native_calls:
             calls = [self._native_call(*parts) for parts in self._native_calls.values()]
-            if cut and not calls[-1].arguments and "}" not in "".join([*self._native_calls.values()][-1][2]):
+            if cut and not "".join([*self._native_calls.values()][-1][2]).strip():
                 calls[-1] = ToolCall(calls[-1].name, None, calls[-1].id, "")  # cut before its arguments began
+            if self._text_calls:
+                self.repairs.append("dropped_text_call")
         else:
             if not (self._text_calls or text.strip() or cut):
                 reasoning = self._recover_from(reasoning)
             calls = self._text_calls
+            self.call_chars += sum(len(arguments_text(call)) for call in calls)
         return Message("assistant", text, reasoning, _identified(calls, used_ids, real_names or {}))
 
     def _native_call(self, ids: list[str], names: list[str], pieces: list[str]) -> ToolCall:
@@ -172,10 +177,11 @@ class Assembler:
         """Takes whole calls off the end of the reasoning, where a server failed to see that it had ended."""
         if not (self._syntax and reasoning.rstrip().endswith(self._syntax.call_close)):
             return reasoning
-        parser = TextParser(self._syntax, self._tools, stray=True)
-        parser.expects_lone_close = False
+        parser = TextParser(self._syntax, self._tools, stray=True, expects_lone_close=False)
         parser.feed(reasoning)
         parser.close()
+        if parser.repairs:  # reading stopped early, so its calls are not the ones at the end
+            return reasoning
         for event in parser.events:
             if isinstance(event, CallParsed):
                 self._add_text_call(event.call)

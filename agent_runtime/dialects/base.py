@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from agent_runtime.messages import Image, Message, Text, ToolCall, ToolSpec
@@ -14,6 +14,13 @@ class CallSyntax(ABC):
     call_open: ClassVar[str] = "<tool_call>"
     call_close: ClassVar[str] = "</tool_call>"
     result_open: ClassVar[str] = "<tool_response>"
+    turn_end: ClassVar[str] = "<|im_end|>"
+    calls_end_themselves: ClassVar[bool] = False  # `read_calls` can tell a whole call from a cut one without call_close
+
+    @property
+    def block_ends(self) -> tuple[str, ...]:
+        """What can end a block: its own marker, or else the start of whatever follows it."""
+        return self.call_close, self.call_open, self.result_open, self.turn_end
 
     def block_end(self, text: str, start: int) -> int | None:
         """Where the block whose body begins at `start` ends, or None if it needs more text.
@@ -46,19 +53,28 @@ class Dialect(CallSyntax):
     def render_results(self, results: Sequence[Message]) -> str:
         """All the results of one turn, as the text of one message."""
 
-    def render_turn(self, role: str, text: str) -> str:
-        """One turn of a transcript between its control tokens. The role of results is `tool`."""
+    def render_opening(self, system: str, tools: Sequence[ToolSpec]) -> str:
+        """All that a transcript has before its first other turn. Either argument may be empty."""
+        text = self.render_system(system, tools) if tools else system
+        return text and self.render_turn("system", text, "")
+
+    def render_turn(self, role: str, text: str, previous: str) -> str:
+        """One turn between its control tokens. The role of results is `tool`; `previous` is empty after the opening."""
         return f"<|im_start|>{'user' if role == 'tool' else role}\n{text}<|im_end|>\n"
+
+    def turn_texts(self, group: Sequence[Message]) -> list[str]:
+        """The turns that a transcript makes of a message, or of one turn's results."""
+        plain = self.as_plain(group)
+        return [plain.text + "\n<image>" * len(plain.images)]
 
     def transcript(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
         """A whole conversation, with the reasoning of every turn."""
         system, rest = split_system(messages)
-        if tools:
-            system = self.render_system(system, tools)
-        turns = [self.render_turn("system", system)] if system else []
+        turns, previous = [self.render_opening(system, tools)], ""
         for group in groups(rest):
-            plain = self.as_plain(group)
-            turns.append(self.render_turn(group[0].role, plain.text + "\n<image>" * len(plain.images)))
+            for text in self.turn_texts(group):
+                turns.append(self.render_turn(group[0].role, text, previous))
+                previous = group[0].role
         return "".join(turns)
 
     def as_plain(self, group: Sequence[Message]) -> Message:
@@ -77,6 +93,14 @@ def as_user_message(text: str, results: Sequence[Message]) -> Message:
 def needs_think_block(message: Message) -> bool:
     """Content that holds a think tag needs a block before it, even an empty one, to read back as content."""
     return bool(message.reasoning) or "think>" in message.text
+
+
+def think_block(message: Message) -> str:
+    return f"<think>{message.reasoning}</think>" if needs_think_block(message) else ""
+
+
+def tool_responses(texts: Iterable[str]) -> str:
+    return "\n".join(f"<tool_response>\n{text}\n</tool_response>" for text in texts)
 
 
 def split_system(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
@@ -103,6 +127,11 @@ def groups(messages: Sequence[Message]) -> Iterator[list[Message]]:
 def to_json(value: Any) -> str:
     """JSON as chat templates write it."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def arguments_text(call: ToolCall) -> str:
+    """A call's arguments as JSON, or as they were written if they are unusable."""
+    return (call.raw or "") if call.arguments is None else to_json(call.arguments)
 
 
 def function_schema(tool: ToolSpec) -> dict[str, Any]:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agent_runtime.arguments import STRING, read_call, read_json
-from agent_runtime.dialects.base import Dialect, function_schema, needs_think_block, to_json
+from agent_runtime.arguments import read_call, read_json
+from agent_runtime.dialects.base import function_schema, needs_think_block, to_json, tool_responses
+from agent_runtime.dialects.json_calls import JsonDialect
 from agent_runtime.messages import Message, ToolCall, ToolSpec
 
 _TOOLS = """# Tools
@@ -22,11 +23,10 @@ For each function call, return a json object with function name and arguments wi
 {{"name": <function-name>, "arguments": <args-json-object>}}
 </tool_call>"""
 
-_STRING_OR_TAG = re.compile(rf"""{STRING}|(?P<unclosed>["'])|(?P<tag></?tool_call>)""", re.DOTALL)
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"'\n]{1,200})["']""")
 
 
-class Hermes(Dialect):
+class Hermes(JsonDialect):
     name = "hermes"
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
@@ -37,18 +37,11 @@ class Hermes(Dialect):
         reasoning = message.reasoning.strip("\n")
         think = f"<think>\n{reasoning}\n</think>\n\n" if needs_think_block(message) else ""
         calls = [f"<tool_call>\n{_body(call)}\n</tool_call>" for call in message.tool_calls]
-        return think + "\n".join([message.text, *calls] if message.text else calls)
+        text = message.text.lstrip("\n") if think else message.text
+        return think + "\n".join([text, *calls] if text else calls)
 
     def render_results(self, results: Sequence[Message]) -> str:
-        return "\n".join(f"<tool_response>\n{result.text}\n</tool_response>" for result in results)
-
-    def block_end(self, text: str, start: int) -> int | None:
-        for match in _STRING_OR_TAG.finditer(text, start):
-            if match["unclosed"]:
-                return None
-            if match["tag"]:
-                return match.end() if match["tag"] == self.call_close else match.start()
-        return None
+        return tool_responses(result.text for result in results)
 
     def read_calls(self, body: str, tools: Mapping[str, ToolSpec]) -> list[ToolCall]:
         body = body.strip()
@@ -59,7 +52,8 @@ class Hermes(Dialect):
         if len(values) > 1 or isinstance(values[0], list):
             values = [item for value in values for item in (value if isinstance(value, list) else [value])]
             repairs = (*repairs, "list_of_calls")
-        return [_call(value, body if len(values) == 1 else to_json(value), repairs) for value in values or [None]]
+        calls = [_call(value, body if len(values) == 1 else to_json(value), repairs) for value in values]
+        return calls or [_unusable(body)]
 
 
 def _call(value: Any, raw: str, repairs: tuple[str, ...]) -> ToolCall:

@@ -1,26 +1,26 @@
 """Keeps untrusted text from forging a turn, a call or a result."""
 
-import functools
 import re
 
-_registered: set[str] = set()
-
 _TAGS = (
-    "tool_call|tool_calls|tool_response|tool_result|tools|think|thought|answer|arg_key|arg_value|function|parameter"
-    "|function_results|s|sop|eop|bos|eos|start_of_turn|end_of_turn|<SYS>|</SYS>"
+    "tool_call|tool_calls|tool_response|tool_result|tool_output|tools|available_tools|think|thought|answer|assistant"
+    "|arg_key|arg_value|function|functions|function_calls|function_results|parameter"
+    "|s|sop|eop|bos|eos|(?:start|end)_of_(?:turn|image|utterance)|<SYS>|</SYS>"
 )
-_ANGLED = re.compile(rf"<(?=/?(?:{_TAGS})>|(?:function|parameter)=|/?[|｜][^\s<>|｜]{{1,60}}[|｜>])")
-_SQUARE = re.compile(r"\[(?=/?(?:INST|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|SYSTEM_PROMPT|gMASK)\])")
+# A token's name holds no "&", so that an entity written here never completes a token.
+_BARRED = r"/?[|｜][^\s<>|｜&]{1,60}[|｜>]|\w{1,60}\|>"
+_ANGLED = re.compile(rf"<(?=/?(?:{_TAGS})>|(?:function|parameter)=|/?atem:|{_BARRED})")
+_SQUARE = re.compile(
+    r"\[(?=/?(?:INST|THINK|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS|SYSTEM_PROMPT|MODEL_SETTINGS|gMASK)\])"
+)
+
+_registered: dict[str, re.Pattern[str]] = {}  # markers that the patterns above miss, and their first character
 
 
 def add_markers(*markers: str) -> None:
-    _registered.update(marker for marker in markers if _escape_known(marker) == marker)
-    _registered_pattern.cache_clear()
-
-
-@functools.cache
-def _registered_pattern() -> re.Pattern[str]:
-    return re.compile(f"(?=(?:{'|'.join(map(re.escape, sorted(_registered)))})).", re.DOTALL)
+    for marker in markers:
+        if _escape_known(marker) == marker:
+            _registered[marker] = re.compile(f"{re.escape(marker[0])}(?={re.escape(marker[1:])})")
 
 
 def _escape_known(text: str) -> str:
@@ -36,4 +36,7 @@ def neutralise(text: str) -> str:
     and no tokenizer's normalisation turns it back.
     """
     text = _escape_known(text)
-    return _registered_pattern().sub(lambda found: f"&#{ord(found[0])};", text) if _registered else text
+    for marker, first in _registered.items():
+        if marker in text:
+            text = first.sub("&lt;" if marker[0] == "<" else f"&#{ord(marker[0])};", text)
+    return text

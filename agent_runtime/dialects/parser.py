@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from agent_runtime.dialects.base import CallSyntax
+from agent_runtime.dialects.prose import Prose
 from agent_runtime.events import CallParsed, ReasoningDelta, ReplyEvent, TextDelta, TextWasReasoning
 from agent_runtime.messages import ToolCall, ToolSpec
 
-MAX_BLOCKS = 1000  # of calls in one reply; reading stops at the next
+MAX_CALLS = 1000  # in one reply; reading stops at the next
 
-_QUOTES = ("`", '"', "'", "“", "‘")
-_SENTENCE_ENDS = tuple(".!?。！？")
+_LOOKAHEAD = 2  # characters after a marker that show whether it is only talked about
+_CLOSING_QUOTE = re.compile(r"""`(?!`)|["'”’]""")
+_PROSE_GOES_ON = re.compile(rf"{_CLOSING_QUOTE.pattern}|[.,;)]| [a-z]")
 
 
 @functools.cache
@@ -22,9 +24,9 @@ def _any_of(*markers: str) -> re.Pattern[str]:
 
 
 @functools.cache
-def _start_of_any(*markers: str) -> re.Pattern[str]:
+def _start_of_any(*markers: str) -> tuple[re.Pattern[str], int]:
     starts = {re.escape(marker[:size]) for marker in markers for size in range(1, len(marker))}
-    return re.compile(rf"(?:{'|'.join(sorted(starts))})\Z")
+    return re.compile(rf"(?:{'|'.join(sorted(starts))})\Z"), max(map(len, markers))
 
 
 class TextParser:
@@ -41,6 +43,7 @@ class TextParser:
         *,
         stray: bool = False,
         starts_in_reasoning: bool = False,
+        expects_lone_close: bool = True,
         think_tag: str = "think",
     ) -> None:
         self.events: list[ReplyEvent] = []
@@ -48,40 +51,34 @@ class TextParser:
         self.repairs: list[str] = []
         self.found_markers = False
         self.ignored_chars = 0  # after an invented result
-        self.starts_in_reasoning = starts_in_reasoning
-        self.expects_lone_close = True
 
         self._syntax, self._tools, self._stray = syntax, tools, stray
+        self._starts_in_reasoning, self._expects_lone_close = starts_in_reasoning, expects_lone_close
         self._think_open, self._think_close = f"<{think_tag}>", f"</{think_tag}>"
-        self._markers = (
-            self._think_open,
-            self._think_close,
-            *((syntax.call_open, syntax.result_open) if syntax else ()),
-        )
+        self._markers: tuple[str, ...] = (self._think_open, self._think_close)
+        if syntax:
+            self._markers += (syntax.call_open, syntax.result_open, syntax.turn_end)
         self._state: Callable[[TextParser, int], int | None] = TextParser._start
         self._buffer = ""
         self._waiting: list[str] = []  # pieces that are not yet worth joining to the buffer
-        self._waiting_chars = 0
-        self._retry_chars = 0
+        self._recent = ""  # their last characters
+        self._may_have_ended = False
+        self._chars_to_wait = 0
         self._closing = self._cut = self._skip_space = self._after_call = False
-        self._blocks = 0
+        self._calls = 0
         self._doubtful: list[ToolCall] = []  # calls that are quotations if prose follows
         self._unsaid: list[str] = []  # their text, and white space after any call
-        self._said: list[str] = []
-        self._line = ""
-        self._fenced = False
+        self._not_a_call_until = 0  # the end of a block that turned out to be text; nothing in it is a call
+        self._prose = Prose()
 
     def feed(self, text: str) -> None:
         self.raw.append(text)
-        state = self._state
-        if state is TextParser._block:
+        if self._state is TextParser._block:
             self._waiting.append(text)
-            self._waiting_chars += len(text)
-            # Rereading a long block only after it has grown by a share keeps the work linear.
-            if self._waiting_chars < self._retry_chars or self._block_close[-1] not in text:
+            if not self._worth_rereading(text):
                 return
             text = self._take_waiting()
-        elif state is TextParser._start and text.isspace() and not self._buffer:
+        elif self._state is TextParser._start and text.isspace() and not self._buffer:
             self._waiting.append(text)
             return
         self._buffer += text
@@ -93,17 +90,22 @@ class TextParser:
         if self._state is TextParser._block:
             self._buffer += self._take_waiting()
         self._run()
-        if not (self._stray and self._fenced):
-            self._accept_doubtful()
-        elif self._doubtful:
+        if self._doubtful and (cut or self.repairs) and self._prose.quoting:  # the quotation's end was never read
             self.events.append(TextDelta("".join(self._unsaid)))
+        else:
+            self._accept_doubtful()
 
-    @property
-    def _block_close(self) -> str:
-        return self._syntax.call_close if self._syntax else ""
+    def _worth_rereading(self, text: str) -> bool:
+        """Rereading an open block only after a marker, and after it has grown by a share, keeps the work linear."""
+        assert self._syntax
+        recent = self._recent + text
+        self._recent = recent[-64:]
+        self._chars_to_wait -= len(text)
+        self._may_have_ended = self._may_have_ended or bool(_any_of(*self._syntax.block_ends).search(recent))
+        return self._may_have_ended and self._chars_to_wait <= 0
 
     def _take_waiting(self) -> str:
-        text, self._waiting, self._waiting_chars = "".join(self._waiting), [], 0
+        text, self._waiting = "".join(self._waiting), []
         return text
 
     def _run(self) -> None:
@@ -113,22 +115,24 @@ class TextParser:
 
     def _keep(self, position: int) -> None:
         self._buffer = self._buffer[position:]
+        self._not_a_call_until -= position
 
-    def _safe_end(self, position: int, *markers: str) -> int:
-        """The end of the text that cannot be the start of a marker."""
+    def _next_marker(self, position: int, *markers: str) -> tuple[int, str | None]:
+        """Where the plain text ends, and the marker there, or None if it takes more text to know."""
         size = len(self._buffer)
-        if self._closing:
-            return size
-        partial = _start_of_any(*markers).search(self._buffer, max(position, size - 64))
-        return partial.start() if partial else size
+        if found := _any_of(*markers).search(self._buffer, position):
+            return found.start(), found[0] if self._closing or found.end() + _LOOKAHEAD <= size else None
+        starts, longest = _start_of_any(*markers)
+        partial = None if self._closing else starts.search(self._buffer, max(position, size - longest))
+        return partial.start() if partial else size, None
 
     def _start(self, position: int) -> int | None:
-        text = self._buffer.lstrip()
-        if text.startswith(self._think_open):
-            position = len(self._buffer) - len(text) + len(self._think_open)
-        elif self._think_open.startswith(text) and not self._closing:
+        text, tags = self._buffer.lstrip(), (self._think_open, self._think_close)
+        if text.startswith(tags):
+            position = len(self._buffer) - len(text) + len(self._think_open) * text.startswith(self._think_open)
+        elif not self._closing and (tags[0].startswith(text) or tags[1].startswith(text)):
             return None
-        elif not self.starts_in_reasoning:
+        elif not self._starts_in_reasoning:
             self._buffer, self._state = self._take_waiting() + self._buffer, TextParser._text
             return 0
         self._take_waiting()
@@ -136,23 +140,27 @@ class TextParser:
         return position
 
     def _reasoning(self, position: int) -> int | None:
-        buffer, close = self._buffer, self._think_close
-        found = _any_of(f"`{close}", close).search(buffer, position)
-        if not found:
-            end = self._safe_end(position, f"`{close}", close)
-        else:
-            end = found.start() if found[0] == close else found.end()  # after a backtick it is quoted
-        if text := self._without_leading_space(buffer[position:end]):
-            self.events.append(ReasoningDelta(text))
-        if not found:
+        end, marker = self._next_marker(position, self._think_close)
+        self._think(self._buffer[position:end])
+        if not marker:
             self._keep(end)
             return None
-        if found[0] == close:
-            self._end_reasoning()
-        return found.end()
+        after = end + len(marker)
+        if _CLOSING_QUOTE.match(self._buffer, after):
+            self._prose.catch_up()
+            if self._prose.quoting and not self._prose.fenced:
+                self._think(marker)
+                return after
+        self._end_reasoning()
+        return after
+
+    def _think(self, text: str) -> None:
+        if text := self._without_leading_space(text):
+            self._prose.pending.append(text)
+            self.events.append(ReasoningDelta(text))
 
     def _end_reasoning(self) -> None:
-        self._state, self._skip_space, self.expects_lone_close = TextParser._text, True, False
+        self._state, self._prose, self._skip_space, self._expects_lone_close = TextParser._text, Prose(), True, False
 
     def _without_leading_space(self, text: str) -> str:
         if self._skip_space:
@@ -161,67 +169,79 @@ class TextParser:
         return text
 
     def _text(self, position: int) -> int | None:
-        found = _any_of(*self._markers).search(self._buffer, position)
-        end = found.start() if found else self._safe_end(position, *self._markers)
+        end, marker = self._next_marker(position, *self._markers)
         self._say(self._buffer[position:end])
-        if not found:
+        if not marker:
             self._keep(end)
             return None
-        marker = found[0]
-        self._catch_up()
-        quoted = self._line.endswith(_QUOTES) and not self._after_call and not self._line.endswith("```")
+        prose, after = self._prose, end + len(marker)
+        prose.catch_up()
         if marker == self._think_open:
-            self.expects_lone_close = False
-        elif marker == self._think_close:
-            spaced = self._line.endswith(" ") and self._in_sentence()
-            if self.expects_lone_close and not (quoted or spaced or self._fenced):
+            self._expects_lone_close &= prose.quoting
+        elif marker == self._think_close or not self._syntax:
+            if self._expects_lone_close and not prose.expects_word:
                 self._take_back_as_reasoning(end)
-                return found.end()
-        elif self._syntax and marker == self._syntax.call_open:
-            if not (quoted or (self._stray and self._in_sentence())):
-                self._state, self._retry_chars = TextParser._block, 0
+                return after
+        elif marker == self._syntax.call_open:
+            if self._opens_block(end, after):
+                self._state = TextParser._block
                 return end
-        elif not self._fenced and (self._after_call or not (self._stray or self._line.strip())):
-            return self._stop("invented_result", end)
+        elif not prose.quoting:
+            if marker == self._syntax.result_open and (self._after_call or (prose.at_line_start and not self._stray)):
+                return self._stop("invented_result", end)
+            if self._after_call:
+                return self._stop("end_of_turn_in_text", after)
         self._say(marker)
-        return found.end()
+        return after
+
+    def _opens_block(self, start: int, after: int) -> bool:
+        prose = self._prose
+        if start < self._not_a_call_until or (self._stray and (prose.quoting or prose.in_sentence)):
+            return False
+        return not (prose.expects_word and _PROSE_GOES_ON.match(self._buffer, after))
 
     def _block(self, position: int) -> int | None:
         assert self._syntax
-        buffer, close = self._buffer, self._syntax.call_close
-        if self._blocks >= MAX_BLOCKS:
-            return self._stop("too_many_calls", position)
-        start = position + len(self._syntax.call_open)
-        end = self._syntax.block_end(buffer, start)
+        buffer, syntax, prose = self._buffer, self._syntax, self._prose
+        start = position + len(syntax.call_open)
+        end = syntax.block_end(buffer, start)
         if end is None and not self._closing:
             self._keep(position)
-            self._retry_chars = len(self._buffer) // 4 if len(self._buffer) > 4096 else 0
+            self._recent, self._may_have_ended, self._chars_to_wait = buffer[-64:], False, len(self._buffer) // 4
             return None
-        self._blocks += 1
         self._state = TextParser._text
-        ended = end is not None
-        if end is None:  # never closed, or a stray quote hid the closing marker
-            found = None if self._cut else _any_of(close, self._syntax.result_open).search(buffer, start)
-            end = len(buffer) if not found else found.end() if found[0] == close else found.start()
-        closed = buffer.endswith(close, start, end)
-        body = buffer[start : end - len(close) if closed and (ended or not self._cut) else end]
-        calls = self._syntax.read_calls(body, self._tools)
-        if self._cut and not ended:
-            calls[-1] = ToolCall(calls[-1].name, None, raw=calls[-1].raw or body.strip())
-        elif not closed:
-            calls = [_repaired(call, "missing_closing_tag", body) for call in calls]
+        closed = end is not None and buffer.endswith(syntax.call_close, start, end)
+        end = len(buffer) if end is None else end  # what follows may be inside a value, so none of it may run
+        calls = self._read_calls(buffer[start : end - len(syntax.call_close) * closed], closed)
 
-        whole = closed and all(call.arguments is not None for call in calls)
-        in_prose = self._fenced or self._in_sentence()
-        if (self._stray and not whole) or (in_prose and not closed and self._line.endswith(" ")):
-            self._say(buffer[position:start])
+        in_prose = prose.quoting or prose.in_sentence
+        if self._stray:
+            whole = closed and all(call.arguments is not None for call in calls)
+            is_text = not (whole or (self._doubtful and (closed or self._cut)))
+        else:
+            is_text = (in_prose and not any(call.name for call in calls)) or (prose.expects_word and not closed)
+            is_text = is_text and not (self._doubtful and self._cut)
+        if is_text:
+            self._not_a_call_until = end
+            self._say(syntax.call_open)
             return start
-        self._doubtful += [_repaired(call, "recovered_from_text", body) for call in calls] if self._stray else calls
+        self._doubtful += calls[: MAX_CALLS - self._calls]
+        self._calls += len(calls)
         self._unsaid.append(buffer[position:end])
         self._after_call = True
         if not (self._stray or in_prose):
             self._accept_doubtful()
-        return end
+        return self._stop("too_many_calls", end) if self._calls > MAX_CALLS else end
+
+    def _read_calls(self, body: str, closed: bool) -> list[ToolCall]:
+        assert self._syntax
+        calls = self._syntax.read_calls(body, self._tools) or [ToolCall("", None, raw=body.strip())]
+        if not closed:
+            last = _repaired(calls[-1], "missing_closing_tag", body)
+            calls[-1] = last if self._syntax.calls_end_themselves else ToolCall(last.name, None, last.id, last.raw)
+        if self._stray:
+            return [_repaired(call, "recovered_from_text", body if len(calls) == 1 else None) for call in calls]
+        return calls
 
     def _stopped(self, position: int) -> int | None:
         self.ignored_chars += len(self._buffer) - position
@@ -241,7 +261,7 @@ class TextParser:
             if text.isspace():
                 return
             text, self._unsaid, self._doubtful, self._after_call = "".join(self._unsaid), [], [], False
-        self._said.append(text)
+        self._prose.pending.append(text)
         self.events.append(TextDelta(text))
 
     def _accept_doubtful(self) -> None:
@@ -249,24 +269,15 @@ class TextParser:
             self.events += map(CallParsed, self._doubtful)
             self._doubtful, self._unsaid, self.found_markers = [], [], True
 
-    def _catch_up(self) -> None:
-        """Works out where in the prose a marker stands. Text without markers never pays for this."""
-        said, self._said = "".join(self._said), []
-        self._fenced ^= said.count("```") % 2 == 1
-        self._line = (self._line + said).rpartition("\n")[2][-200:]
-
-    def _in_sentence(self) -> bool:
-        line = self._line.rstrip()
-        return bool(line) and not line.endswith(_SENTENCE_ENDS)
-
     def _take_back_as_reasoning(self, end: int) -> None:
         raw = "".join(self.raw)
         self.events.append(TextWasReasoning(raw[: len(raw) - len(self._buffer) + end]))
-        self._doubtful, self._unsaid, self._line, self._after_call, self.found_markers = [], [], "", False, True
+        self._doubtful, self._unsaid, self._after_call, self.found_markers = [], [], False, True
+        self._calls = self._not_a_call_until = 0
         self._end_reasoning()
 
 
-def _repaired(call: ToolCall, repair: str, body: str) -> ToolCall:
+def _repaired(call: ToolCall, repair: str, body: str | None) -> ToolCall:
     if call.arguments is None:
         return call
-    return replace(call, raw=call.raw or body.strip(), repairs=(*call.repairs, repair))
+    return replace(call, raw=call.raw or (body and body.strip()), repairs=(*call.repairs, repair))

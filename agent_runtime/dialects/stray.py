@@ -9,9 +9,12 @@ from agent_runtime.dialects.qwen_xml import QwenXml
 from agent_runtime.messages import ToolCall, ToolSpec
 
 _XML = re.compile(r"\s*<function=")
+_QWEN_XML, _HERMES = QwenXml(), Hermes()
 
 
 class _StrayCalls(CallSyntax):
+    calls_end_themselves = True
+
     def block_end(self, text: str, start: int) -> int | None:
         return _syntax_at(text, start).block_end(text, start)
 
@@ -20,7 +23,7 @@ class _StrayCalls(CallSyntax):
 
 
 def _syntax_at(text: str, start: int) -> CallSyntax:
-    return QwenXml() if _XML.match(text, start) else Hermes()
+    return _QWEN_XML if _XML.match(text, start) else _HERMES
 
 
 STRAY_CALLS = _StrayCalls()

@@ -1,0 +1,71 @@
+"""Finds a chat template and its special tokens among a model's files, on disk or on Hugging Face."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.options import import_extra
+
+_CONFIGS = ("special_tokens_map.json", "chat_template.json", "tokenizer_config.json")  # later ones win
+_TEMPLATES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def read_template(source: str) -> tuple[str, str, dict[str, str]]:
+    """The template, the one for conversations with tools if that differs, and tokens such as `bos_token`."""
+    try:
+        templates, config = _read(_locate(source))
+    except UsageError:
+        raise
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read the chat template {source}: {error}") from None
+    default, for_tools = templates.get("default") or templates.get("tool_use"), templates.get("tool_use", "")
+    if not (default and isinstance(default, str) and isinstance(for_tools, str)):
+        raise UsageError(f"{source} holds no chat template, in a .jinja file or in tokenizer_config.json")
+    tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
+    return default, for_tools, {k: v for k, v in tokens.items() if k.endswith("_token") and isinstance(v, str)}
+
+
+def _locate(source: str) -> Path:
+    path = Path(source).expanduser()
+    if source and path.exists():
+        return path
+    if path.suffix in (".jinja", ".json") or not _REPOSITORY.fullmatch(source):
+        raise UsageError(f"the chat template {source!r} is no file, folder or Hugging Face repository id (owner/name)")
+    hub = import_extra("huggingface_hub", "train")
+    try:
+        return Path(hub.snapshot_download(source, allow_patterns=[*_CONFIGS, *_TEMPLATES.values()]))
+    except Exception as error:  # the hub's errors and its HTTP client's have no common root
+        cause = " ".join(str(error).split())
+        raise UsageError(f"{source} is no file or folder, and Hugging Face did not give it: {cause}") from error
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Json]:
+    if path.is_file() and path.name not in (*_CONFIGS, _TEMPLATES["default"]):  # not part of a model's folder
+        if path.suffix != ".json":
+            return {"default": path.read_text("utf-8")}, {}
+        config = _read_config(path)
+        return _named(config.get("chat_template")), config
+    folder = path if path.is_dir() else path.parent
+    config = {}
+    for name in _CONFIGS:
+        if (folder / name).is_file():
+            config |= {key: value for key, value in _read_config(folder / name).items() if value is not None}
+    files = {key: (folder / name).read_text("utf-8") for key, name in _TEMPLATES.items() if (folder / name).is_file()}
+    return files if "default" in files else _named(config.get("chat_template")) | files, config
+
+
+def _read_config(path: Path) -> Json:
+    config = json.loads(path.read_bytes())
+    if not isinstance(config, dict):
+        raise ValueError(f"{path.name} is not a JSON object")
+    return config
+
+
+def _named(templates: Any) -> dict[str, Any]:
+    if isinstance(templates, list):
+        return {str(entry.get("name")): entry.get("template") for entry in templates if isinstance(entry, dict)}
+    return templates if isinstance(templates, dict) else {"default": templates}
