@@ -1,0 +1,70 @@
+"""A fast, durable runtime for tool-calling agents. What this module lists is the public API."""
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.config import Config
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.loop import Event, Finished
+from agent_runtime.dialects import Dialect, get_dialect, parse_reply, register_dialect
+from agent_runtime.errors import (
+    AgentRuntimeError,
+    ContextOverflowError,
+    FatalError,
+    ModelError,
+    ParameterWarning,
+    RetryableError,
+    StoreError,
+    ToolError,
+    UsageError,
+)
+from agent_runtime.events import CallDelta, MessageAdded, ReasoningDelta, Restarted, TextDelta
+from agent_runtime.messages import Image, Message, Text, Timing, Tokens, ToolCall, ToolSpec, Turn, Usage
+from agent_runtime.models.model import Model
+from agent_runtime.models.params import Params
+from agent_runtime.models.scripted import ScriptedModel
+from agent_runtime.models.transport import PreparedRequest
+from agent_runtime.registry.context import ToolContext
+from agent_runtime.registry.loading import load_tools
+from agent_runtime.registry.tool import Tool, tool
+
+__all__ = [
+    "Agent",
+    "AgentRuntimeError",
+    "CallDelta",
+    "Config",
+    "ContextOverflowError",
+    "Dialect",
+    "Episode",
+    "Event",
+    "FatalError",
+    "Finished",
+    "Image",
+    "Message",
+    "MessageAdded",
+    "Model",
+    "ModelError",
+    "ParameterWarning",
+    "Params",
+    "PreparedRequest",
+    "ReasoningDelta",
+    "Restarted",
+    "RetryableError",
+    "ScriptedModel",
+    "StoreError",
+    "Text",
+    "TextDelta",
+    "Timing",
+    "Tokens",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolSpec",
+    "Turn",
+    "Usage",
+    "UsageError",
+    "get_dialect",
+    "load_tools",
+    "parse_reply",
+    "register_dialect",
+    "tool",
+]

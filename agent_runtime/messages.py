@@ -135,9 +135,9 @@ class Setup:
         self.tools = tuple(tools)
         self.id = hashlib.sha256(msgspec.json.encode(self.to_dict(), order="sorted")).hexdigest()[:16]
 
-    def to_dict(self) -> Json:
-        names = ("model", "protocol", "dialect", "params")
-        return {name: getattr(self, name) for name in names} | {"tools": [to_plain(tool) for tool in self.tools]}
+    def to_dict(self, *, with_tools: bool = True) -> Json:
+        data = {"model": self.model, "protocol": self.protocol, "dialect": self.dialect, "params": self.params}
+        return data | {"tools": to_plain(self.tools)} if with_tools else data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

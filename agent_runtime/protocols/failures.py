@@ -9,8 +9,6 @@ import msgspec
 from agent_runtime.errors import ContextOverflowError, ErrorKind, FatalError, ModelError, RetryableError
 from agent_runtime.messages import StopReason
 
-MAX_MESSAGE_CHARS = 2000
-
 _OVERFLOW = re.compile(
     "context_length_exceeded|exceeds the context window|maximum context length|longer than the maximum"
     "|prompt is too long|exceeds the available context size|exceed_context_size_error"
@@ -49,7 +47,7 @@ _FATAL = ("auth", "quota", "not_found", "bad_request")
 def provider_error(body: Any, status: int | None = None, retry_codes: Collection[str] = ()) -> ModelError:
     """The error for a refusal's body, or, with no status, for an error inside a reply."""
     message, codes = _describe(body)
-    text = (f"HTTP {status}: " if status else "the reply holds an error: ") + message[:MAX_MESSAGE_CHARS]
+    text = (f"HTTP {status}: " if status else "the reply holds an error: ") + message
     status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
     if status != 429 and _OVERFLOW.search(" ".join((message, *codes))):
         return ContextOverflowError(text, status=status)

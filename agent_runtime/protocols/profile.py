@@ -68,4 +68,4 @@ class Profile(Struct, frozen=True, kw_only=True):
     retry_codes: tuple[str, ...] = ()
     token_request: Json = {}
     tokens_need_whole_reply: bool = False
-    tokenize_prompt: bool = False
+    adds_bos: bool = True

@@ -198,9 +198,7 @@ class ResponsesCodec(Codec):
                     items.append(_message("assistant", _text_of(item)) | phase)
                 elif same_text:
                     items.append(item)
-            elif item["type"] != "reasoning" or item.get("encrypted_content"):
-                items.append(item)
-            elif item.get("content") and not self.profile.signed_reasoning_only:
+            elif item["type"] != "reasoning" or self._can_replay(item):
                 items.append(item)
             else:
                 lost_reasoning = True
@@ -208,6 +206,10 @@ class ResponsesCodec(Codec):
         while items and items[-1]["type"] == "reasoning":  # refused without the item that followed it
             items.pop()
         return items
+
+    def _can_replay(self, reasoning: Json) -> bool:
+        readable = reasoning.get("content") and not self.profile.signed_reasoning_only
+        return bool(reasoning.get("encrypted_content") or readable)
 
     def tool(self, spec: ToolSpec) -> Json:
         return {

@@ -1,0 +1,1 @@
+"""The loop, and the episode that it writes."""

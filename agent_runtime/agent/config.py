@@ -1,0 +1,119 @@
+"""agent.toml: named models, tools and limits."""
+
+import inspect
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.limits import LIMIT_NAMES
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.models.model import Model
+from agent_runtime.models.params import Params
+from agent_runtime.models.profiles import NO_MODEL
+from agent_runtime.options import check_keys, convert, merge, suggestion
+from agent_runtime.registry.loading import is_tool_file, load_tools
+
+MAX_CONFIG_BYTES = 16 * 2**20
+
+_MODEL_KEYS = {*inspect.signature(Model).parameters, *Params.__annotations__} - {"client", "params"}
+
+
+class _File(Struct, kw_only=True):
+    model: str | None = None
+    system: str | None = None
+    answer: Literal["text", "tags"] = "text"
+    tools: list[str] = []
+    limits: Json = {}
+    defaults: Json = {}
+    models: dict[str, Json] = {}
+
+
+class Config:
+    """The settings of an agent.toml; with no path, none. Keyword arguments of its methods beat the file."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self._where = str(path or "config")
+        self._folder = Path(path).resolve().parent if path else Path()
+        self._file = file = convert(_read_toml(Path(path)) if path else {}, _File, self._where)
+        check_keys(file.limits, (*LIMIT_NAMES, "last_turn"), f"{path}, [limits]")
+        check_keys(file.defaults, _MODEL_KEYS - {"name", "fallbacks"}, f"{path}, [defaults]")
+        for name, settings in file.models.items():
+            check_keys(settings, _MODEL_KEYS, f"{path}, [models.{name}]")
+
+    @property
+    def model_names(self) -> list[str]:
+        return list(self._file.models)
+
+    def model(self, name: str | None = None, **options: Any) -> Model:
+        """A model of the file, or any other under the file's defaults. With no name, the file's `model` or only one."""
+        only = self.model_names[0] if len(self.model_names) == 1 else None
+        if not (name := name or self._file.model or only):
+            raise UsageError(
+                f"no model is chosen. {suggestion('', self.model_names)}" if self.model_names else NO_MODEL
+            )
+        return self._model(name, options, ())
+
+    def _model(self, name: str, options: Mapping[str, Any], wanted_by: tuple[str, ...]) -> Model:
+        known = self._file.models
+        if name in wanted_by:
+            raise UsageError(f"{self._where}: the fallbacks of {name!r} lead back to it")
+        settings: Json = {"name": name}
+        for layer in (self._from_file(self._file.defaults), self._from_file(known.get(name, {})), options):
+            if "api_key_env" in layer:
+                settings.pop("api_key", None)
+            if isinstance(headers := layer.get("extra_headers"), Mapping):
+                layer = {**layer, "extra_headers": {header.lower(): value for header, value in headers.items()}}
+            settings = merge(settings, layer)
+        if known and name not in (*known, "local") and ":" not in name and not settings.get("base_url"):
+            raise UsageError(f"{self._where} has no model {name!r}. {suggestion(name, known)}")
+        listed = settings.get("fallbacks", ())
+        settings["fallbacks"] = [
+            self._model(other, {}, (*wanted_by, name)) if isinstance(other, str) else other
+            for other in ([listed] if isinstance(listed, str) else listed)
+        ]
+        try:
+            return Model(**settings)
+        except UsageError as error:
+            raise UsageError(f"{self._where}, [models.{name}]: {error}" if name in known else str(error)) from None
+
+    def _from_file(self, settings: Json) -> Json:
+        """With `${VARIABLE}` in headers filled in, and a template's path taken from the file's folder."""
+
+        def fill(found: re.Match[str]) -> str:
+            if found[1] not in os.environ:
+                raise UsageError(f"{self._where}: a header needs the variable {found[1]}, which is not set")
+            return os.environ[found[1]]
+
+        settings = dict(settings)
+        if isinstance(headers := settings.get("extra_headers"), dict):
+            settings["extra_headers"] = {k: re.sub(r"\$\{(\w+)\}", fill, str(v)) for k, v in headers.items()}
+        if isinstance(template := settings.get("chat_template"), str) and (self._folder / template).exists():
+            settings["chat_template"] = str(self._folder / template)
+        return settings
+
+    def agent(self, model: Model | str | None = None, **options: Any) -> Agent:
+        settings: Json = {"system": self._file.system, "answer": self._file.answer, **self._file.limits, **options}
+        if "tools" not in options:
+            sources = (self._folder / source if is_tool_file(source) else source for source in self._file.tools)
+            settings["tools"] = [tool for source in sources for tool in load_tools(source)]
+        return Agent(model if isinstance(model, Model) else self.model(model), **settings)
+
+
+def _read_toml(path: Path) -> Json:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise UsageError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,74 @@
+"""An episode's events as a transcript that grows on stderr."""
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.loop import Event, Finished
+from agent_runtime.cli.terminal import say
+from agent_runtime.dialects.base import to_json
+from agent_runtime.events import MessageAdded, ReasoningDelta, Restarted, TextDelta
+from agent_runtime.messages import Message
+
+MAX_SHOWN_CHARS = 1500
+
+_STYLES = {"system": "dim", "user": "bold", "thinking": "dim italic", "call": "cyan", "result": "green", "error": "red"}
+_INDENT = "\n" + " " * 11
+
+
+class LiveTranscript:
+    def __init__(self) -> None:
+        self._open: str | None = None  # the label of the entry that deltas are being added to
+        self._held = ""  # trailing white space, printed only if more text follows
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, ReasoningDelta | TextDelta):
+            self._add("assistant" if isinstance(event, TextDelta) else "thinking", event.text)
+        elif isinstance(event, Restarted):
+            self._entry("retry", f"{event.error}; trying again in {event.delay:.1f} s")
+        elif isinstance(event, MessageAdded):
+            self._message(event.message)
+        elif isinstance(event, Finished):
+            self._close()
+            say(_summary(event.episode), "dim")
+
+    def _message(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._close()
+            for call in message.tool_calls:
+                self._entry("call", f"{call.name} {call.raw if call.arguments is None else to_json(call.arguments)}")
+            return
+        label = message.role if message.role != "tool" else "error" if message.is_error else "result"
+        self._entry(label, message.text + " [image]" * len(message.images))
+
+    def _entry(self, label: str, text: str) -> None:
+        more = len(text) - MAX_SHOWN_CHARS
+        self._close()
+        self._add(
+            label, (f"{text[:MAX_SHOWN_CHARS]} … [{more:,} more characters]" if more > 0 else text.strip()) or "(empty)"
+        )
+        self._close()
+
+    def _add(self, label: str, text: str) -> None:
+        if label != self._open:
+            if not (text := text.lstrip()):
+                return
+            self._close()
+            say(f"{label:>9}  ", "bold", end="")
+            self._open = label
+        text = self._held + text
+        shown = text.rstrip()
+        self._held = text[len(shown) :]
+        say(shown.replace("\n", _INDENT), _STYLES.get(label), end="")
+
+    def _close(self) -> None:
+        if self._open:
+            say("")
+        self._open, self._held = None, ""
+
+
+def _summary(episode: Episode) -> str:
+    usage = episode.usage
+    facts = [episode.status, f"{episode.turns} turn{'s' * (episode.turns != 1)}", f"{episode.seconds:.1f} s"]
+    if usage.input_tokens is not None:
+        facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
+    if usage.cost is not None:
+        facts.append(f"${usage.cost:.4f}")
+    return " · ".join(facts)

@@ -1,0 +1,63 @@
+"""`agent-runtime run`."""
+
+import sys
+from contextlib import aclosing
+from pathlib import Path
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.episode import Episode
+from agent_runtime.cli.flags import AgentFlags, ModelFlags
+from agent_runtime.cli.live import LiveTranscript
+from agent_runtime.cli.terminal import emit, emit_json, run_async, say
+from agent_runtime.messages import Image
+from agent_runtime.models.inputs import Prompt
+
+
+def run(
+    prompt: str,
+    /,
+    *,
+    image: list[Path] | None = None,
+    json: bool = False,
+    dry_run: bool = False,
+    model: ModelFlags = ModelFlags(),
+    loop: AgentFlags = AgentFlags(),
+) -> int:
+    """Run one episode: a live transcript on stderr, the answer on stdout.
+
+    Args:
+        prompt: The question, or - to read it from stdin.
+        image: An image file to send with the prompt. Repeatable.
+        json: Print the whole episode as JSON instead of the answer.
+        dry_run: Print the first request's URL, headers and body, and send nothing.
+    """
+    agent = loop.build(model)
+    parts: list[str | Image] = [sys.stdin.read() if prompt == "-" else prompt, *map(Image.from_file, image or ())]
+    if dry_run:
+        return show_request(agent, parts)
+    if not model.quiet and agent.model._profile.transport == "local":
+        say(f"Loading {agent.model.name}. This takes a minute, and the first time a download too.", "dim")
+    episode = run_async(agent.run(parts) if model.quiet else _run_live(agent, parts))
+    if episode.status == "failed":
+        say(f"error: {episode.error}", "red")
+    elif episode.status == "limit":
+        say(f"stopped at a limit: {episode.stop_reason}" + (f" ({episode.error})" if episode.error else ""), "yellow")
+    if json:
+        emit_json(episode.to_dict())
+    elif episode.answer is not None:
+        emit(episode.answer)
+    return int(episode.status == "failed")
+
+
+def show_request(agent: Agent, prompt: Prompt) -> int:
+    request = agent.model.prepare(agent._opening(Episode(), prompt, None), tools=agent.tools)
+    emit_json({"url": request.url, "headers": request.headers, "body": request.body}, indent=2)
+    return 0
+
+
+async def _run_live(agent: Agent, prompt: Prompt) -> Episode:
+    episode, transcript = Episode(), LiveTranscript()
+    async with aclosing(agent.stream(prompt, episode=episode)) as events:
+        async for event in events:
+            transcript.show(event)
+    return episode

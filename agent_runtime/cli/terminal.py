@@ -1,0 +1,64 @@
+"""Printing. Whatever a model, a tool or a server wrote reaches a terminal as plain text."""
+
+import asyncio
+import functools
+import re
+import sys
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from agent_runtime.concurrency import fast_loop
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+T = TypeVar("T")
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """Control characters as JSON writes them, so the same function keeps JSON valid."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+
+
+@functools.cache
+def console(*, stderr: bool = True) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(text: str, style: str | None = None, *, end: str = "\n") -> None:
+    console().print(plain(text), style=style, end=end)
+
+
+def emit(text: str) -> None:
+    """A line of the command's result: exact in a pipe, escaped in a terminal."""
+    sys.stdout.buffer.write((plain(text) if sys.stdout.isatty() else text).encode() + b"\n")
+
+
+def emit_json(value: object, *, indent: int = 0) -> None:
+    encoded = msgspec.json.encode(value)
+    emit((msgspec.json.format(encoded, indent=indent) if indent else encoded).decode())
+
+
+def log_to_stderr() -> None:
+    import structlog
+
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+
+
+def run_async(coroutine: Coroutine[Any, Any, T]) -> T:
+    with asyncio.Runner(loop_factory=fast_loop) as runner:
+        return runner.run(coroutine)

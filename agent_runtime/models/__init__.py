@@ -1,0 +1,1 @@
+"""Models: profiles, requests, transports, retries and fleets."""

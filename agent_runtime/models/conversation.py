@@ -1,0 +1,77 @@
+"""A series of turns with one model and its fallbacks."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from agent_runtime.errors import ModelError
+from agent_runtime.events import Restarted
+from agent_runtime.logs import log
+from agent_runtime.messages import Message, ToolSpec
+from agent_runtime.models.channel import Attempts, Channel
+from agent_runtime.models.exchange import Listener
+from agent_runtime.models.params import SECRET_PARAMS
+from agent_runtime.models.plan import Plan
+
+if TYPE_CHECKING:
+    from agent_runtime.models.model import Model
+
+REST_SECONDS = 60.0  # for which a model that failed is passed over for its fallbacks
+
+
+class Conversation:
+    """Holds a replica from the first turn until `close`."""
+
+    def __init__(
+        self, model: "Model", tools: Sequence[ToolSpec], params: Mapping[str, Any], affinity: str | None = None
+    ) -> None:
+        self._models = (model, *model._fallbacks)
+        self._tools, self._params, self._affinity = tools, params, affinity
+        self._channels: dict[Model, Channel] = {}
+        self._plans: dict[tuple[Model, str | None], Plan] = {}
+        self.attempts = Attempts()  # of the latest turn
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            channel.close()
+
+    async def generate(
+        self, messages: Sequence[Message], listener: Listener | None = None, tool_choice: str | None = None
+    ) -> Message:
+        """`tool_choice` replaces the one in the parameters for this turn. Raises ModelError."""
+        self.attempts = attempts = Attempts()
+        *first, last = self._models
+        for model in first:
+            if model._resting_until > time.monotonic():
+                continue
+            try:
+                return await self._ask(model, messages, listener, tool_choice)
+            except ModelError as error:
+                if error.kind == "bad_request":
+                    raise
+                if error.kind != "context_overflow":
+                    model._resting_until = time.monotonic() + REST_SECONDS
+                log("warning", "fallback", model=model.name, error=str(error), attempts=attempts.failures)
+                if listener:
+                    await listener(Restarted(str(error), 0.0))
+        try:
+            return await self._ask(last, messages, listener, tool_choice)
+        except ModelError:
+            for model in first:  # with none left, each deserves another try
+                model._resting_until = 0.0
+            raise
+
+    async def _ask(
+        self, model: "Model", messages: Sequence[Message], listener: Listener | None, tool_choice: str | None
+    ) -> Message:
+        if (plan := self._plans.get((model, tool_choice))) is None:
+            params = dict(self._params)
+            if model is not self._models[0]:  # a request's key and extras were meant for the first provider
+                params = {name: value for name, value in params.items() if name not in (*SECRET_PARAMS, "extra_body")}
+            if tool_choice and not model._dialect:
+                params["tool_choice"] = tool_choice
+            plan = self._plans[model, tool_choice] = model._plan(self._tools, params)
+            model._require_key(plan)
+        if (channel := self._channels.get(model)) is None:
+            channel = self._channels[model] = Channel(model, plan, self._affinity)
+        return await channel.generate(plan, messages, self.attempts, listener)

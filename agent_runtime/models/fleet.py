@@ -1,0 +1,93 @@
+"""The replicas of one model: which are healthy, and which one a conversation uses."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Collection, Sequence
+
+from agent_runtime.errors import ModelError
+from agent_runtime.logs import log
+from agent_runtime.models.endpoint import Endpoint
+from agent_runtime.models.masking import masked_url
+from agent_runtime.models.throttle import Gate
+from agent_runtime.models.transport import Transport
+
+FAULTS_TO_TAKE_OUT = 3
+FIRST_PROBE, LONGEST_PROBE = 0.25, 30.0
+
+_OUT_AT_ONCE = ("unreachable", "auth", "not_found", "quota")
+_NOT_ITS_FAULT = ("rate_limit", "bad_request", "context_overflow")
+
+
+class Replica:
+    def __init__(self, endpoint: Endpoint, gate: Gate) -> None:
+        self.endpoint = endpoint
+        self.label = masked_url(endpoint.url)
+        self.gate = gate
+        self.healthy = True
+        self.bound = 0  # conversations on it now
+        self.last_bound = 0
+        self.faults = 0  # since its last good reply
+        self.probe_delay = FIRST_PROBE
+        self.probe_at = 0.0
+        self.probe: asyncio.Task[None] | None = None
+
+
+class Fleet:
+    def __init__(self, endpoints: Sequence[Endpoint], transport: Transport) -> None:
+        self.replicas = [Replica(endpoint, Gate(transport.max_concurrency)) for endpoint in endpoints]
+        self._transport = transport
+        self._bindings = 0
+        self._out: set[Replica] = set()
+
+    def choose(self, affinity: str | None = None, tried: Collection[Replica] = ()) -> Replica | None:
+        """The least loaded healthy replica that is not yet tried; failing that, one that may have come back."""
+        untried = [replica for replica in self.replicas if replica not in tried]
+        candidates = [replica for replica in untried if replica.healthy] or untried
+        if affinity is None:
+            return min(candidates, key=lambda replica: (replica.bound, replica.last_bound), default=None)
+        # Rendezvous hashing needs no memory of keys, and moves only those of a replica that leaves.
+        return max(candidates, key=lambda r: hashlib.sha256(f"{affinity} {r.endpoint}".encode()).digest(), default=None)
+
+    def bind(self, replica: Replica) -> None:
+        self._bindings += 1
+        replica.bound, replica.last_bound = replica.bound + 1, self._bindings
+
+    def succeeded(self, replica: Replica) -> None:
+        replica.faults, replica.probe_delay = 0, FIRST_PROBE
+        if self._out:
+            self._take_back(replica)
+            self._start_due_probes()
+
+    def failed(self, replica: Replica, error: ModelError) -> None:
+        if len(self.replicas) == 1 or error.kind in _NOT_ITS_FAULT:
+            return
+        replica.faults += 1
+        if replica.healthy and (error.kind in _OUT_AT_ONCE or replica.faults >= FAULTS_TO_TAKE_OUT):
+            replica.healthy = False
+            self._out.add(replica)
+            self._probe_later(replica)
+            log("warning", "replica_out", replica=replica.label, error=str(error))
+
+    def _take_back(self, replica: Replica) -> None:
+        if not replica.healthy:
+            replica.healthy = True
+            self._out.discard(replica)
+            log("warning", "replica_back", replica=replica.label)
+
+    def _probe_later(self, replica: Replica) -> None:
+        # Only a real reply resets the delay, so one that answers probes but fails requests is tried ever more rarely.
+        replica.probe_at = time.monotonic() + replica.probe_delay
+        replica.probe_delay = min(2 * replica.probe_delay, LONGEST_PROBE)
+
+    def _start_due_probes(self) -> None:
+        """Probes ride on traffic, so an idle model leaves no task running."""
+        for replica in self._out:
+            if replica.probe_at <= time.monotonic() and (replica.probe is None or replica.probe.done()):
+                replica.probe = asyncio.create_task(self._probe(replica))
+
+    async def _probe(self, replica: Replica) -> None:
+        if await self._transport.is_alive(replica.endpoint):
+            self._take_back(replica)
+        else:
+            self._probe_later(replica)

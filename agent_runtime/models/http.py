@@ -1,0 +1,86 @@
+"""The transport for any base URL: one pool of aiohttp connections for each event loop."""
+
+import errno
+import functools
+import urllib.request
+
+import aiohttp
+from yarl import URL
+
+from agent_runtime.concurrency import PerLoop
+from agent_runtime.errors import FatalError, RetryableError
+from agent_runtime.models.endpoint import Endpoint
+from agent_runtime.models.transport import Request, Response, Timeouts, Transport
+from agent_runtime.protocols.profile import Profile
+
+
+def _new_pool() -> aiohttp.ClientSession:
+    # Idle connections go before uvicorn's 5 s, so that a request is never sent on one that the server is closing.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
+_pools = PerLoop(_new_pool, aiohttp.ClientSession.close)
+
+
+@functools.lru_cache(maxsize=1024)
+def _route(endpoint: Endpoint, path: str) -> tuple[URL, str | None]:
+    """The URL and its proxy. aiohttp's own `trust_env` would look this up in a thread for every request."""
+    url = URL(endpoint.join(path))
+    direct = url.host in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.host or "")
+    return url, None if direct else urllib.request.getproxies().get(url.scheme)
+
+
+class HttpTransport(Transport):
+    read_errors = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+    def __init__(self, profile: Profile, timeouts: Timeouts) -> None:
+        self._key_headers = [name.lower() for name in profile.key_headers]
+        self._headers = {"content-type": "application/json", "user-agent": "agent-runtime"}
+        self._headers |= {name.lower(): value for name, value in profile.headers.items()}
+        self._timeout = aiohttp.ClientTimeout(total=None, connect=timeouts.connect)
+        self._probe_timeout = aiohttp.ClientTimeout(total=min(timeouts.connect, 5))
+
+    def _all_headers(self, request: Request) -> dict[str, str]:
+        if not (request.key or request.headers):
+            return self._headers
+        key = request.key
+        auth = {name: f"Bearer {key}" if name == "authorization" else key for name in self._key_headers} if key else {}
+        return {**self._headers, **auth, **request.headers}
+
+    def describe(self, request: Request) -> tuple[str, dict[str, str]]:
+        return request.endpoint.join(request.path), self._all_headers(request)
+
+    async def post(self, request: Request) -> Response:
+        url, proxy = _route(request.endpoint, request.path)
+        try:
+            response = await (await _pools.get()).post(
+                url,
+                data=request.body,
+                headers=self._all_headers(request),
+                timeout=self._timeout,
+                proxy=proxy,
+                allow_redirects=False,  # one would carry the key elsewhere
+            )
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise FatalError(f"TLS failed: {error.certificate_error}", kind="unreachable") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise RetryableError(f"no connection within {self._timeout.connect:g} s", kind="unreachable") from None
+        except aiohttp.ClientConnectorError as error:
+            if error.errno == errno.EMFILE:
+                raise RetryableError("out of open files: raise `ulimit -n` or lower the concurrency") from None
+            raise RetryableError(f"cannot connect: {error.os_error}", kind="unreachable") from None
+
+        async def close() -> None:
+            response.release()  # closes the connection if the reply is unfinished, which cancels it upstream
+
+        return Response(response.status, response.headers, response.content.readany, close)
+
+    async def is_alive(self, endpoint: Endpoint) -> bool:
+        url, proxy = _route(endpoint, "/models")
+        pool = await _pools.get()
+        try:
+            async with pool.get(url, timeout=self._probe_timeout, proxy=proxy, allow_redirects=False) as response:
+                return response.status < 500 or response.status == 501
+        except self.read_errors:
+            return False

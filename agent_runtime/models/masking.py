@@ -1,0 +1,43 @@
+"""Keeps keys out of errors, records and displays."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+MASK = "***"
+
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
+_SECRET_FIELD = re.compile("api.?key|secret|password|(access|auth).?token", re.IGNORECASE)
+_SHORTEST = 6  # placeholders such as "none" would mask ordinary words
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[str]:
+    return [value.rpartition(" ")[2] for name, value in headers.items() if _SECRET_HEADER.search(name)]
+
+
+def masked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: ("Bearer " * value.startswith("Bearer ") + MASK) if _SECRET_HEADER.search(name) else value
+        for name, value in headers.items()
+    }
+
+
+def masked_fields(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {name: MASK if _SECRET_FIELD.search(str(name)) else masked_fields(item) for name, item in value.items()}
+
+
+def masked_url(url: str) -> str:
+    return re.sub(r"([?&](?!api-version=)[^=&]*=)[^&]*", rf"\1{MASK}", url)
+
+
+def url_secrets(url: str) -> list[str]:
+    return re.findall(r"[?&](?!api-version=)[^=&]*=([^&]*)", url)
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST:
+            text = text.replace(secret, MASK)
+    return text

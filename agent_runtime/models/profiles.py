@@ -1,0 +1,78 @@
+"""Finds a model's profile in the rows of profiles.toml."""
+
+import functools
+import re
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.options import convert, suggestion
+from agent_runtime.protocols import CODECS
+from agent_runtime.protocols.profile import Profile
+
+DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+NO_MODEL = (
+    "name a model as provider:name, or as any name with a base URL. "
+    f"To try one without a key, the model 'local' downloads {DEFAULT_LOCAL_MODEL} (3.4 GB) and runs it here"
+)
+
+_ALIASES = {
+    "llama.cpp": "llamacpp",
+    "aliyun": "dashscope",
+    "volcengine": "ark",
+    "zai": "glm",
+    "moonshot": "kimi",
+    "google": "gemini",
+}
+
+
+@functools.cache
+def _rows() -> list[Json]:
+    rows: list[Json] = tomllib.loads(resources.files(__package__).joinpath("profiles.toml").read_text("utf-8"))["row"]
+    return rows
+
+
+@functools.cache
+def providers() -> frozenset[str]:
+    return frozenset(name for row in _rows() for name in row["for"].get("provider", ()) if name)
+
+
+def split_name(name: str, *, has_address: bool) -> tuple[str, str]:
+    """The provider, which is "" for a bare base URL, and the name that the server knows."""
+    if not isinstance(name, str) or not name.strip():
+        raise UsageError(NO_MODEL)
+    prefix, colon, rest = name.partition(":")
+    provider = _ALIASES.get(prefix.lower(), prefix.lower())
+    if has_address and (provider == "local" or not (rest and provider in providers())):
+        return "", name
+    if name == "local":
+        return "local", DEFAULT_LOCAL_MODEL
+    if rest and provider in providers():
+        return provider, rest
+    if colon and rest:
+        raise UsageError(f"unknown provider {prefix!r}, and no base URL is given. {suggestion(provider, providers())}")
+    raise UsageError(f"unknown model {name!r}: {NO_MODEL}")
+
+
+def find_profile(provider: str, model: str, protocol: str | None, overrides: Mapping[str, Any]) -> Profile:
+    protocol = protocol or overrides.get("protocol") or _fields(provider, model, None).get("protocol", "chat")
+    if protocol not in CODECS:
+        raise UsageError(f"unknown protocol {protocol!r}. {suggestion(str(protocol), CODECS)}")
+    return convert({**_fields(provider, model, protocol), **overrides, "protocol": protocol}, Profile, "profile")
+
+
+def _fields(provider: str, model: str, protocol: str | None) -> Json:
+    fields: Json = {}
+    for row in _rows():
+        wanted = row["for"]
+        if (
+            provider in wanted.get("provider", [provider])
+            and protocol in wanted.get("protocol", [protocol])
+            and re.search(wanted.get("model", ""), model, re.IGNORECASE)
+        ):
+            fields |= row
+    fields.pop("for", None)
+    return fields

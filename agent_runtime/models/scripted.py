@@ -1,0 +1,81 @@
+"""A model that replies from a script, for tests that need no network and no key."""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from agent_runtime.errors import FatalError, UsageError
+from agent_runtime.messages import CHARS_PER_TOKEN, Message, ToolCall
+from agent_runtime.models.model import Model
+from agent_runtime.models.transport import Request, Response, Transport, response_of
+from agent_runtime.protocols.base import as_text
+
+Line = str | ToolCall | Sequence[ToolCall] | Message | Exception
+Script = Sequence[Line] | Callable[[Sequence[Message]], Line | Awaitable[Line]]
+
+
+class ScriptedModel(Model):
+    """Replies with the script's nth line on a conversation's nth turn, or with what a function makes of the messages.
+
+    A line is text, a call, a list of calls, a message, or a `ModelError` to raise. It takes the same path as a
+    real reply, and reports a token for every four characters.
+    """
+
+    def __init__(
+        self,
+        script: Script,
+        *,
+        name: str = "scripted",
+        dialect: str | None = None,
+        prices: Mapping[str, float] | None = None,
+        max_retries: int = 0,
+    ) -> None:
+        if isinstance(script, str):
+            raise UsageError("a script is a list of replies, or a function of the messages")
+        nowhere = {"transport": "local", "base_url": "none"}
+        super().__init__(name, profile=nowhere, dialect=dialect, prices=prices, max_retries=max_retries)
+        self._script = script
+        self._transport = _ScriptedTransport(script)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        options = {name: self._options[name] for name in ("dialect", "prices", "max_retries")}
+        return functools.partial(ScriptedModel, self._script, name=self._typed_name, **options), ()
+
+
+class _ScriptedTransport(Transport):
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    async def _line(self, messages: Sequence[Message]) -> Line:
+        if callable(self._script):
+            line = self._script(list(messages))
+            return await line if inspect.isawaitable(line) else line
+        turn = sum(message.role == "assistant" for message in messages)
+        if turn >= len(self._script):
+            raise FatalError(f"the script has {len(self._script)} replies, and this is turn {turn + 1}")
+        return self._script[turn]
+
+    async def post(self, request: Request) -> Response:
+        line = await self._line(request.messages)
+        if isinstance(line, Exception):
+            raise line
+        if isinstance(line, str):
+            line = Message("assistant", line)
+        elif not isinstance(line, Message):
+            line = Message("assistant", tool_calls=(line,) if isinstance(line, ToolCall) else tuple(line))
+        calls = [
+            {
+                "id": c.id,
+                "function": {"name": c.name, "arguments": c.raw if c.arguments is None else as_text(c.arguments)},
+            }
+            for c in line.tool_calls
+        ]
+        message = {"content": line.text, "reasoning_content": line.reasoning or None, "tool_calls": calls}
+        usage = {
+            "prompt_tokens": len(request.body) // CHARS_PER_TOKEN,
+            "completion_tokens": len(f"{line.reasoning}{line.text}{calls or ''}") // CHARS_PER_TOKEN + 1,
+        }
+        return response_of(msgspec.json.encode({"choices": [{"message": message}], "usage": usage}))

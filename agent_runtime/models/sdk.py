@@ -1,0 +1,133 @@
+"""The transport for OpenAI, Azure and Anthropic: our bytes, posted through their SDKs, which own URLs and auth."""
+
+import importlib
+import ssl
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from agent_runtime.concurrency import PerLoop, in_thread
+from agent_runtime.errors import FatalError, RetryableError, UsageError
+from agent_runtime.models.endpoint import Endpoint
+from agent_runtime.models.transport import Request, Response, Timeouts, Transport, response_of
+
+_Clients = dict[tuple[Endpoint, str | None], Any]
+
+
+def provider_of(client: object) -> str:
+    """Whose rules hold for a client object that the user passed."""
+    classes = {(base.__module__.partition(".")[0], base.__name__) for base in type(client).__mro__}
+    for package in ("openai", "anthropic"):
+        if (package, "AsyncAPIClient") in classes:
+            return "azure" if ("openai", "AsyncAzureOpenAI") in classes else package
+    raise UsageError(f"client must be an async client of the openai or anthropic package, not {type(client).__name__}")
+
+
+async def _close_all(clients: _Clients) -> None:
+    for client in clients.values():
+        await client.close()
+
+
+class SdkTransport(Transport):
+    def __init__(self, service: str, timeouts: Timeouts, client: Any = None) -> None:
+        self._service = service
+        self._package = "anthropic" if service == "anthropic" else "openai"
+        self._timeouts = timeouts
+        self._given = client
+        self._clients: PerLoop[_Clients] = PerLoop(dict, _close_all)
+        self.ready = False
+
+    async def warm_up(self) -> None:
+        await in_thread(importlib.import_module, self._package)  # takes a second
+        import httpx2
+
+        self.read_errors = (httpx2.HTTPError, httpx2.StreamError, OSError)
+        self.ready = True
+
+    def _new_client(self, endpoint: Endpoint, key: str | None) -> Any:
+        import httpx2
+
+        sdk = importlib.import_module(self._package)
+        url, _, query = endpoint.url.partition("?")
+        params = dict(parse_qsl(query))
+        # The SDKs' own limit of 1,000 connections would queue requests unseen.
+        pool = sdk.DefaultAsyncHttpxClient(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None))
+        options = {"api_key": key or "missing", "max_retries": 0, "http_client": pool}
+        if self._service == "anthropic":
+            return sdk.AsyncAnthropic(base_url=url.removesuffix("/v1"), default_query=params, **options)
+        if self._service == "azure" and "api-version" in params:
+            return sdk.AsyncAzureOpenAI(base_url=url, api_version=params["api-version"], **options)
+        headers = {"api-key": options["api_key"]} if self._service == "azure" else {}
+        return sdk.AsyncOpenAI(base_url=url, default_query=params, default_headers=headers, **options)
+
+    def _path(self, request: Request) -> str:
+        return "/v1" * (self._service == "anthropic") + request.path
+
+    def describe(self, request: Request) -> tuple[str, dict[str, str]]:
+        client = self._given or self._new_client(request.endpoint, request.key)
+        found = {**client.default_headers, **client.auth_headers, **request.headers}
+        headers = {name.lower(): value for name, value in found.items() if isinstance(value, str)}
+        if self._given:
+            return str(client.base_url).rstrip("/") + self._path(request), headers
+        return request.endpoint.join(request.path), headers
+
+    async def post(self, request: Request) -> Response:
+        import httpx2
+
+        sdk = importlib.import_module(self._package)
+        refused = sdk.AnthropicError if self._package == "anthropic" else sdk.OpenAIError
+        if self._given:
+            # Bedrock, Vertex and Azure clients move fields of the body into the URL, so they need it as a dict.
+            client, payload = self._given, {"body": msgspec.json.decode(request.body)}
+        else:
+            clients, payload = await self._clients.get(), {"content": request.body}
+            if (identity := (request.endpoint, request.key)) not in clients:
+                clients[identity] = self._new_client(*identity)
+            client = clients[identity]
+        options = {
+            "headers": request.headers,
+            "max_retries": 0,
+            "timeout": httpx2.Timeout(None, connect=self._timeouts.connect),
+            "follow_redirects": False,
+        }
+        try:
+            raw = await client.post(
+                self._path(request), cast_to=httpx2.Response, options=options, stream=True, **payload
+            )
+        except sdk.APIStatusError as error:
+            refusal = error.response
+            return Response(refusal.status_code, refusal.headers, response_of(refusal.content).read)
+        except sdk.APIConnectionError as error:
+            cause = error.__cause__
+            if _is_certificate_error(cause):
+                raise FatalError(f"TLS failed: {cause}", kind="unreachable") from None
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise RetryableError(f"cannot connect: {cause!r}", kind="unreachable") from None
+            raise RetryableError(f"the connection broke: {cause!r}", kind="connection") from None
+        except refused as error:
+            raise FatalError(f"the SDK refused the request: {error}") from None
+        framed = "amazon.eventstream" in raw.headers.get("content-type", "")
+        chunks = _unframed(sdk, client, raw) if framed else raw.aiter_bytes()
+
+        async def close() -> None:
+            await chunks.aclose()  # type: ignore[union-attr]
+            await raw.aclose()
+
+        return Response(raw.status_code, raw.headers, lambda: anext(chunks, b""), close)
+
+
+def _is_certificate_error(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+async def _unframed(sdk: Any, client: Any, response: Any) -> AsyncIterator[bytes]:
+    """Bedrock's binary frames, as the server-sent events that they hold."""
+    try:
+        async for event in sdk.AsyncStream(cast_to=object, response=response, client=client):
+            yield b"data: %b\n\n" % msgspec.json.encode(event)
+    except (sdk.APIError, ValueError) as error:
+        raise RetryableError(f"the reply holds an error: {error}") from None

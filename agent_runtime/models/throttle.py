@@ -1,0 +1,81 @@
+"""Holds requests back: to a rate that the user set, and to a concurrency that the server bears."""
+
+import asyncio
+import math
+import time
+from collections import deque
+
+from agent_runtime.concurrency import PerLoop
+
+
+class RateLimit:
+    """Spreads a minute's allowance evenly, since providers enforce theirs over much shorter spans."""
+
+    def __init__(self, per_minute: float) -> None:
+        self.per_minute = per_minute
+        self._free_at = 0.0
+        self._queue = PerLoop(asyncio.Lock)
+
+    async def take(self, amount: float) -> None:
+        async with await self._queue.get():
+            while (wait := self._free_at - time.monotonic()) > 0:
+                await asyncio.sleep(min(wait, 0.25))  # a refund may shorten the wait
+            self._free_at = max(self._free_at, time.monotonic() - 0.25)
+            self.settle(amount)
+
+    def settle(self, amount: float) -> None:
+        """Charges more, or with a negative amount refunds, once the real size is known."""
+        self._free_at += amount * 60 / self.per_minute
+
+
+class Gate:
+    """Caps the requests in flight at one server, at a limit that it learns.
+
+    A refusal for load lowers the limit by one and a success raises it by a tenth. A burst of refusals therefore
+    brings it down at once to what the server took, while the odd refusal changes nothing.
+    """
+
+    def __init__(self, ceiling: float = math.inf) -> None:
+        self.limit = self._ceiling = ceiling
+        self.active = 0
+        self._closed_until = 0.0
+        self._waiters: deque[asyncio.Future[None]] = deque()
+
+    async def enter(self) -> None:
+        if self._waiters or self.active + 1 > self.limit:
+            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            self._admit()
+            try:
+                await waiter
+            except asyncio.CancelledError:
+                if waiter.done() and not waiter.cancelled():
+                    self.leave()
+                raise
+        else:
+            self.active += 1
+        if self._closed_until:
+            try:
+                await asyncio.sleep(self._closed_until - time.monotonic())
+            except asyncio.CancelledError:
+                self.leave()
+                raise
+
+    def leave(self) -> None:
+        self.active -= 1
+        if self._waiters:
+            self._admit()
+
+    def succeeded(self) -> None:
+        self.limit, self._closed_until = min(self.limit + 0.1, self._ceiling), 0.0
+
+    def refused(self, pause: float) -> None:
+        """Call it before `leave`. With one request left there is nothing to cut, so the gate closes for a while."""
+        if self.limit < 2:
+            self._closed_until = time.monotonic() + pause
+        self.limit = max(1.0, min(self.limit, self.active + 1) - 1)
+
+    def _admit(self) -> None:
+        while self._waiters and self.active + 1 <= self.limit:
+            if not (waiter := self._waiters.popleft()).done():
+                self.active += 1
+                waiter.set_result(None)

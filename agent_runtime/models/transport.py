@@ -1,0 +1,82 @@
+"""How a request's bytes reach a model, and its reply's bytes come back."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agent_runtime.messages import Message
+from agent_runtime.models.endpoint import Endpoint
+
+_Seconds = Annotated[float, Meta(gt=0)]
+
+
+class Timeouts(Struct, frozen=True, kw_only=True):
+    """Seconds for one attempt. `first_token` covers the whole wait for a reply that is not streamed."""
+
+    connect: _Seconds = 20.0
+    first_token: _Seconds = 600.0
+    idle: _Seconds = 300.0
+    total: _Seconds = 3600.0
+
+
+class PreparedRequest(Struct, frozen=True):
+    """A request as it would be sent, with keys masked."""
+
+    url: str
+    headers: dict[str, str]
+    content: bytes
+
+    @property
+    def body(self) -> dict[str, Any]:
+        body: dict[str, Any] = msgspec.json.decode(self.content)
+        return body
+
+
+class Request(Struct, frozen=True):
+    endpoint: Endpoint
+    path: str
+    key: str | None
+    headers: Mapping[str, str]  # beyond those that the transport adds for the key
+    body: bytes
+    messages: Sequence[Message] = ()
+
+
+class Response(Struct, frozen=True):
+    status: int
+    headers: Mapping[str, str]
+    read: Callable[[], Awaitable[bytes]]  # b"" at the end
+    close: Callable[[], Awaitable[object]] | None = None
+
+
+class Transport(ABC):
+    """Raises ModelError, from `post` and from a response's `read`, or one of `read_errors`."""
+
+    max_concurrency: float = math.inf
+    read_errors: tuple[type[Exception], ...] = (TimeoutError,)  # must cover TimeoutError, as OSError does
+    ready = True
+
+    async def warm_up(self) -> None:  # noqa: B027
+        """Slow set-up that must not count against a request's time-outs. Called while `ready` is false."""
+
+    @abstractmethod
+    async def post(self, request: Request) -> Response: ...
+
+    async def is_alive(self, endpoint: Endpoint) -> bool:
+        return True
+
+    def describe(self, request: Request) -> tuple[str, dict[str, str]]:
+        """The URL and headers that `post` would use."""
+        return request.endpoint.url, {}
+
+
+def response_of(body: bytes) -> Response:
+    pieces = [b"", body]
+
+    async def read() -> bytes:
+        return pieces.pop()
+
+    return Response(200, {}, read)

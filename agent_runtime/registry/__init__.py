@@ -1,0 +1,1 @@
+"""Tools: their schemas, the validation of arguments, and dispatch."""

@@ -1,0 +1,148 @@
+"""Runs one turn's calls. Whatever goes wrong in a tool becomes a result that tells the model what to do."""
+
+import asyncio
+import copy
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+from agent_runtime.arguments import read_arguments
+from agent_runtime.concurrency import as_async, cancel_and_wait
+from agent_runtime.errors import ToolError
+from agent_runtime.logs import log
+from agent_runtime.messages import Json, Message, ToolCall
+from agent_runtime.options import suggestion
+from agent_runtime.registry.context import EpisodeScope, ToolContext
+from agent_runtime.registry.results import result_message
+from agent_runtime.registry.tool import Tool
+
+Verdict = bool | str | Mapping[str, Any] | None
+BeforeCall = Callable[[ToolCall, ToolContext], Verdict | Awaitable[Verdict]]
+
+MAX_ERROR_CHARS = 10_000
+
+
+class CallLog(Protocol):
+    async def starting(self, call: ToolCall) -> None:
+        """A tool that must not be repeated is about to run."""
+
+    async def add(self, message: Message) -> None:
+        """A call has its result."""
+
+
+class Dispatcher:
+    def __init__(self, tools: Sequence[Tool], before_call: BeforeCall | None = None) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self._before_call = as_async(before_call) if before_call else None
+
+    async def run(self, calls: Sequence[ToolCall], scope: EpisodeScope, call_log: CallLog) -> None:
+        """Gives every call its result, except a valid call to a tool that has no function."""
+        if len(calls) == 1:
+            return await self._answer(calls[0], scope, call_log)
+        for sequential, stretch in itertools.groupby(calls, self._is_sequential):
+            if sequential:
+                for call in stretch:
+                    await self._answer(call, scope, call_log)
+                continue
+            tasks = [asyncio.create_task(self._answer(call, scope, call_log)) for call in stretch]
+            try:
+                await asyncio.gather(*tasks)
+            except BaseException:
+                await cancel_and_wait(*tasks)
+                raise
+        return None
+
+    def _is_sequential(self, call: ToolCall) -> bool:
+        return call.name in self.tools and self.tools[call.name].sequential
+
+    async def _answer(self, call: ToolCall, scope: EpisodeScope, call_log: CallLog) -> None:
+        started = time.monotonic()
+        try:
+            tool, keywords, changed = await self._prepare(call, scope)
+        except Exception as error:
+            result = _failure(call, error)
+        else:
+            if tool.function is None:
+                return
+            if tool._slots:
+                async with await tool._slots.get():
+                    result = await _execute(tool, call, keywords, changed, call_log)
+            else:
+                result = await _execute(tool, call, keywords, changed, call_log)
+        log("info", "tool_result", tool=call.name, is_error=result.is_error, seconds=time.monotonic() - started)
+        await call_log.add(result)
+
+    async def _prepare(self, call: ToolCall, scope: EpisodeScope) -> tuple[Tool, Json, Json | None]:
+        """The tool, its keyword arguments, and the arguments that the hook put in place of the model's."""
+        tool = self.tools.get(call.name)
+        if call.arguments is None and (tool or not call.name):
+            raise ToolError(f"The call was not run: {_why_unusable(call)}. Send the whole call again, well-formed.")
+        if tool is None or call.arguments is None:
+            raise ToolError(f"There is no tool named {call.name!r}. {_choices(call.name, self.tools)}")
+        keywords, changed = _validated(tool, call.arguments), None
+        if self._before_call:
+            shown = copy.deepcopy(call)
+            verdict = await self._before_call(shown, ToolContext(scope, shown))
+            if isinstance(verdict, Mapping):
+                changed = dict(verdict)
+                keywords = _validated(tool, changed)
+            elif verdict is not None and verdict is not True:
+                raise ToolError(f"The call was refused: {verdict or 'it is not allowed.'}")
+        if tool._context_parameter:
+            keywords[tool._context_parameter] = ToolContext(scope, call)
+        return tool, keywords, changed
+
+
+async def _execute(tool: Tool, call: ToolCall, keywords: Json, changed: Json | None, call_log: CallLog) -> Message:
+    assert tool._run
+    if not tool.repeatable:
+        await call_log.starting(call)
+    deadline = asyncio.timeout(tool.timeout)
+    try:
+        async with deadline:
+            value = await tool._run(**keywords)
+        return result_message(call, value, max_chars=tool.max_result_chars, ran_with=changed)
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        return _failure(call, ToolError("The tool was cancelled before it finished."), changed)
+    except (Exception, SystemExit) as error:
+        late = ToolError(f"The tool timed out after {tool.timeout or 0:g} s. Ask for less, or try another way.")
+        return _failure(call, late if deadline.expired() else error, changed)
+
+
+def _validated(tool: Tool, arguments: Json) -> Json:
+    # A tool that edits a list it was given must not edit the log.
+    nested = any(isinstance(value, dict | list) for value in arguments.values())
+    try:
+        return tool._keywords(copy.deepcopy(arguments) if nested else dict(arguments))
+    except ToolError as faults:
+        schema = tool.spec.parameters
+        names = [name + " (required)" * (name in schema.get("required", ())) for name in schema["properties"]]
+        raise ToolError(
+            f"The call was not run, as its arguments are invalid:\n{faults}\n"
+            f"Correct them and call again. {tool.name} takes: {', '.join(names) or 'no arguments'}."
+        ) from None
+
+
+def _why_unusable(call: ToolCall) -> str:
+    try:
+        read_arguments(call.raw or "")
+    except ValueError as error:
+        return f"it is cut off, or its arguments are not one valid JSON object ({error})"
+    return "it is cut off, or does not have the form of a call with a name and its arguments"
+
+
+def _choices(name: str, tools: Mapping[str, Tool]) -> str:
+    hint = suggestion(name, tools)
+    return f"{hint} The tools are: {', '.join(tools)}." if hint.startswith("Did") else hint
+
+
+def _failure(call: ToolCall, error: BaseException, changed: Json | None = None) -> Message:
+    if isinstance(error, ToolError):
+        text = str(error)
+    else:
+        text = f"The tool failed with {type(error).__name__}: {error}"
+        log("debug", "tool_exception", tool=call.name, exc_info=error)
+    return result_message(call, text, is_error=True, max_chars=MAX_ERROR_CHARS, ran_with=changed)

@@ -1,0 +1,149 @@
+"""A tool: a schema, usually a function, and the rules for running it."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypedDict, Unpack, overload
+
+from agent_runtime.concurrency import PerLoop, as_async
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json, ToolSpec
+from agent_runtime.options import check_positive
+from agent_runtime.registry.schemas import portable
+from agent_runtime.registry.strict import without_placeholder_nulls
+
+
+class Tool:
+    """Make one with `@tool`, or here from a JSON Schema. Without a function, a call ends the episode as pending."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        description: str | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        function: Callable[..., Any] | None = None,
+        timeout: float | None = 600.0,
+        max_concurrency: int | None = None,
+        max_result_chars: int | None = 100_000,
+        sequential: bool = False,
+        repeatable: bool = True,
+        strict: bool = False,
+    ) -> None:
+        # pydantic and jsonschema are slow to import, and only those who define tools need them.
+        from agent_runtime.registry.signature import Signature, context_parameter
+        from agent_runtime.registry.validation import SchemaValidator
+
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(f"a tool's name must be text, not {name!r}; for a function, use @tool")
+        self._validate: Callable[[Json], Json]
+        try:
+            check_positive(timeout=timeout, max_concurrency=max_concurrency, max_result_chars=max_result_chars)
+            if function and parameters is None:
+                self._validate = signature = Signature(function)
+                schema, description = signature.schema, signature.description if description is None else description
+            else:
+                schema = dict(parameters or {})
+                self._validate = SchemaValidator(schema)
+                if schema.get("type", "object") != "object":
+                    raise UsageError(f"the parameters must be a schema of type 'object', not {schema['type']!r}")
+            self.spec = ToolSpec(name, description or "", portable(schema), strict)
+            self._context_parameter = context_parameter(function) if function else None
+        except RecursionError:
+            raise UsageError(f"tool {name!r}: its schema is nested too deeply") from None
+        except UsageError as error:
+            raise UsageError(f"tool {name!r}: {error}") from None
+        self.name = name
+        self.function = function
+        self.timeout = timeout
+        self.max_concurrency = max_concurrency
+        self.max_result_chars = max_result_chars
+        self.sequential = sequential
+        self.repeatable = repeatable
+        self._parameters = parameters
+        self._run: Callable[..., Awaitable[Any]] | None = as_async(function) if function else None
+        self._slots: PerLoop[AbstractAsyncContextManager[Any]] | None = None
+        if max_concurrency:
+            self._slots = PerLoop(functools.partial(asyncio.Semaphore, max_concurrency))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the function itself, unchecked."""
+        if self.function is None:
+            raise UsageError(f"tool {self.name!r} has no function")
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Validators do not pickle, so a worker builds them again.
+        names = ("function", "timeout", "max_concurrency", "max_result_chars", "sequential", "repeatable")
+        options = {name: getattr(self, name) for name in names}
+        options |= {"description": self.spec.description, "parameters": self._parameters, "strict": self.spec.strict}
+        return functools.partial(Tool, self.name, **options), ()
+
+    def _keywords(self, arguments: Json) -> Json:
+        if self.spec.strict:
+            schema = self.spec.parameters
+            arguments = without_placeholder_nulls(arguments, schema, schema.get("$defs", {}))
+        return self._validate(arguments)
+
+
+class ToolOptions(TypedDict, total=False):
+    description: str
+    timeout: float | None
+    max_concurrency: int | None
+    max_result_chars: int | None
+    sequential: bool
+    repeatable: bool
+    strict: bool
+
+
+@overload
+def tool(function: Callable[..., Any], /, *, name: str | None = None, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
+def tool(*, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Makes a tool of a sync or async function, from its type hints and docstring. The options are `Tool`'s."""
+    if function is None:
+        return functools.partial(tool, name=name, **options)
+    if not callable(function):
+        raise UsageError(f"@tool takes a function, not {function!r}; to name the tool, write @tool(name=...)")
+    named = function.func if isinstance(function, functools.partial) else function
+    return Tool(name or getattr(named, "__name__", type(named).__name__), function=function, **options)
+
+
+ToolLike = Tool | ToolSpec | Callable[..., Any] | Mapping[str, Any]
+
+
+def as_tools(given: Iterable[ToolLike]) -> list[Tool]:
+    """Takes tools, plain functions, and definitions in OpenAI's, Anthropic's or MCP's shape."""
+    if isinstance(given, str | Mapping) or callable(given):
+        raise UsageError("tools must be a list")
+    tools: dict[str, Tool] = {}
+    for item in map(_as_tool, given):
+        if tools.setdefault(item.name, item) is not item:
+            raise UsageError(f"two tools are named {item.name!r}")
+    return list(tools.values())
+
+
+def _as_tool(item: ToolLike) -> Tool:
+    if isinstance(item, Tool):
+        return item
+    if isinstance(item, ToolSpec):
+        return Tool(item.name, description=item.description, parameters=item.parameters, strict=item.strict)
+    if callable(item):
+        return tool(item)
+    if isinstance(item, str):
+        raise UsageError(f"{item!r} is no tool; for a toolkit or a file of tools, use load_tools({item!r})")
+    definition = item.get("function", item) if isinstance(item, Mapping) else None
+    if not isinstance(definition, Mapping) or "name" not in definition:
+        raise UsageError(f"a tool must be a function or a definition with a name, not {str(item)[:200]}")
+    schema: Any = next((definition[k] for k in ("parameters", "input_schema", "inputSchema") if definition.get(k)), {})
+    if not isinstance(schema, Mapping):
+        raise UsageError(f"tool {definition['name']!r}: its parameters must be a JSON Schema object")
+    description, strict = str(definition.get("description") or ""), bool(definition.get("strict"))
+    return Tool(definition["name"], description=description, parameters=schema, strict=strict)

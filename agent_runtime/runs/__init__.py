@@ -1,0 +1,1 @@
+"""Batches: task files, the store, the runner and its workers."""
