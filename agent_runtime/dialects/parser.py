@@ -24,9 +24,20 @@ def _any_of(*markers: str) -> re.Pattern[str]:
 
 
 @functools.cache
+def _first_char_of(*markers: str) -> re.Pattern[str]:
+    return _any_of(*{marker[0] for marker in markers})
+
+
+@functools.cache
 def _start_of_any(*markers: str) -> tuple[re.Pattern[str], int]:
-    starts = {re.escape(marker[:size]) for marker in markers for size in range(1, len(marker))}
+    starts = {re.escape(marker[:size]) for marker in markers for size in range(len(marker))}
     return re.compile(rf"(?:{'|'.join(sorted(starts))})\Z"), max(map(len, markers))
+
+
+def _partial_marker(text: str, *markers: str) -> str:
+    """The end of `text` that more text could make into a marker."""
+    starts, longest = _start_of_any(*markers)
+    return starts.search(text, max(0, len(text) - longest))[0]  # type: ignore[index]
 
 
 class TextParser:
@@ -58,10 +69,11 @@ class TextParser:
         self._markers: tuple[str, ...] = (self._think_open, self._think_close)
         if syntax:
             self._markers += (syntax.call_open, syntax.result_open, syntax.turn_end)
+        self._first_chars = _first_char_of(*self._markers)
         self._state: Callable[[TextParser, int], int | None] = TextParser._start
         self._buffer = ""
         self._waiting: list[str] = []  # pieces that are not yet worth joining to the buffer
-        self._recent = ""  # their last characters
+        self._partial = ""  # the start of a marker at their end
         self._may_have_ended = False
         self._chars_to_wait = 0
         self._closing = self._cut = self._skip_space = self._after_call = False
@@ -73,6 +85,10 @@ class TextParser:
 
     def feed(self, text: str) -> None:
         self.raw.append(text)
+        if self._state is TextParser._text and not (self._buffer or self._first_chars.search(text)):
+            self._not_a_call_until -= len(text)
+            self._say(text)  # nearly every piece of an answer
+            return
         if self._state is TextParser._block:
             self._waiting.append(text)
             if not self._worth_rereading(text):
@@ -98,10 +114,10 @@ class TextParser:
     def _worth_rereading(self, text: str) -> bool:
         """Rereading an open block only after a marker, and after it has grown by a share, keeps the work linear."""
         assert self._syntax
-        recent = self._recent + text
-        self._recent = recent[-64:]
-        self._chars_to_wait -= len(text)
-        self._may_have_ended = self._may_have_ended or bool(_any_of(*self._syntax.block_ends).search(recent))
+        text, ends = self._partial + text, self._syntax.block_ends
+        self._chars_to_wait -= len(text) - len(self._partial)
+        self._partial = _partial_marker(text, *ends)
+        self._may_have_ended = self._may_have_ended or bool(_any_of(*ends).search(text))
         return self._may_have_ended and self._chars_to_wait <= 0
 
     def _take_waiting(self) -> str:
@@ -122,9 +138,7 @@ class TextParser:
         size = len(self._buffer)
         if found := _any_of(*markers).search(self._buffer, position):
             return found.start(), found[0] if self._closing or found.end() + _LOOKAHEAD <= size else None
-        starts, longest = _start_of_any(*markers)
-        partial = None if self._closing else starts.search(self._buffer, max(position, size - longest))
-        return partial.start() if partial else size, None
+        return size if self._closing else max(position, size - len(_partial_marker(self._buffer, *markers))), None
 
     def _start(self, position: int) -> int | None:
         text, tags = self._buffer.lstrip(), (self._think_open, self._think_close)
@@ -148,7 +162,7 @@ class TextParser:
         after = end + len(marker)
         if _CLOSING_QUOTE.match(self._buffer, after):
             self._prose.catch_up()
-            if self._prose.quoting and not self._prose.fenced:
+            if self._prose.is_closed_by(self._buffer[after]):
                 self._think(marker)
                 return after
         self._end_reasoning()
@@ -207,21 +221,16 @@ class TextParser:
         end = syntax.block_end(buffer, start)
         if end is None and not self._closing:
             self._keep(position)
-            self._recent, self._may_have_ended, self._chars_to_wait = buffer[-64:], False, len(self._buffer) // 4
+            self._partial = _partial_marker(buffer, *syntax.block_ends)
+            self._may_have_ended, self._chars_to_wait = False, len(self._buffer) // 4
             return None
         self._state = TextParser._text
         closed = end is not None and buffer.endswith(syntax.call_close, start, end)
+        cut = self._cut and end is None
         end = len(buffer) if end is None else end  # what follows may be inside a value, so none of it may run
         calls = self._read_calls(buffer[start : end - len(syntax.call_close) * closed], closed)
 
-        in_prose = prose.quoting or prose.in_sentence
-        if self._stray:
-            whole = closed and all(call.arguments is not None for call in calls)
-            is_text = not (whole or (self._doubtful and (closed or self._cut)))
-        else:
-            is_text = (in_prose and not any(call.name for call in calls)) or (prose.expects_word and not closed)
-            is_text = is_text and not (self._doubtful and self._cut)
-        if is_text:
+        if self._is_text(calls, start, closed=closed, cut=cut):
             self._not_a_call_until = end
             self._say(syntax.call_open)
             return start
@@ -229,9 +238,20 @@ class TextParser:
         self._calls += len(calls)
         self._unsaid.append(buffer[position:end])
         self._after_call = True
-        if not (self._stray or in_prose):
+        if not (self._stray or prose.quoting or prose.in_sentence):
             self._accept_doubtful()
         return self._stop("too_many_calls", end) if self._calls > MAX_CALLS else end
+
+    def _is_text(self, calls: list[ToolCall], start: int, *, closed: bool, cut: bool) -> bool:
+        """Whether a block is only prose that mentions its marker."""
+        prose = self._prose
+        if self._doubtful and (closed or cut):  # it shares the fate of the calls before it
+            return False
+        if self._stray:
+            return not (closed and all(call.arguments is not None for call in calls))
+        if any(call.name for call in calls):
+            return prose.expects_word and not closed
+        return prose.quoting or prose.in_sentence or (not closed and bool(_PROSE_GOES_ON.match(self._buffer, start)))
 
     def _read_calls(self, body: str, closed: bool) -> list[ToolCall]:
         assert self._syntax

@@ -34,6 +34,10 @@ class Prose:
     def quoting(self) -> bool:
         return bool(self._code_mark or _OPENING_QUOTE.search(self._line[-2:]))
 
+    def is_closed_by(self, quote: str) -> bool:
+        """Whether `quote` would end a code span, or a quotation that has just begun."""
+        return self._code_mark == "`" if quote == "`" else bool(_OPENING_QUOTE.search(self._line[-2:]))
+
     @property
     def at_line_start(self) -> bool:
         return not self._line.strip()
