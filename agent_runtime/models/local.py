@@ -1,50 +1,122 @@
-"""The transport for `local:` models, which mistral.rs runs in this process."""
+"""The transport for `local:` models, which mistral.rs runs in a child process.
 
-import functools
+The engine holds the GIL for as long as it loads, so in a thread it would freeze the event loop and ignore Ctrl-C.
+"""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
 import threading
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 import msgspec
+from msgspec import Struct
 
-from agent_runtime.concurrency import in_thread
-from agent_runtime.errors import FatalError, UsageError
+from agent_runtime.errors import ContextOverflowError, FatalError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.transport import Request, Response, Transport
-from agent_runtime.options import import_extra
-from agent_runtime.protocols.failures import provider_error
 
-_FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
-_loading = threading.Lock()
+LOADING = 0  # the id under which the child reports on loading
 
 
-def _download(name: str) -> Path:
-    if (path := Path(name).expanduser()).exists():
-        return path
-    if name.startswith(("/", ".", "~")) or name.count("/") < 1:
-        raise UsageError(f"local:{name} is no file, no folder, and no Hugging Face repository such as owner/name")
-    hub = import_extra("huggingface_hub", "local")
-    owner, repository, *file = name.split("/", 2)
-    try:
-        if file:
-            return Path(hub.hf_hub_download(f"{owner}/{repository}", file[0]))
-        return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
-    except Exception as error:
-        raise UsageError(f"cannot download {name} from Hugging Face: {' '.join(str(error).split())[:300]}") from None
+class Order(Struct):
+    """A line to the child: a Chat Completions request, or with no body the word to stop working on it."""
+
+    id: int
+    body: Json | None = None
 
 
-@functools.cache
-def _load(name: str) -> Any:
-    engine = import_extra("mistralrs", "local")
-    path = _download(name)
-    try:
-        if path.is_file():
-            return engine.Runner(engine.Which.GGUF(quantized_model_id=str(path.parent), quantized_filename=path.name))
-        # On a CPU, Q4K reads a prompt six times as fast as Q8_0 or Q4_0 do.
-        return engine.Runner(engine.Which.Plain(model_id=str(path)), in_situ_quant="Q4K")
-    except ValueError as error:
-        raise UsageError(f"cannot load {name}: {error}") from None
+class Report(Struct):
+    """A line from the child: a chunk of a reply, or else its end."""
+
+    id: int
+    chunk: Json | None = None
+    error: str | None = None
+    overflow: bool = False
+
+
+class _Engine:
+    """One child with one model. Any thread and any event loop may use it."""
+
+    def __init__(self, name: str) -> None:
+        self.alive = True
+        self.loaded: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.loaded.set_running_or_notify_cancel()  # a waiter that is cancelled must not cancel it for the others
+        self._name = name
+        self._ids = itertools.count(LOADING + 1)
+        self._listeners: dict[int, Callable[[Report], object]] = {}
+        self._writing = threading.Lock()
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "agent_runtime.models.local_engine", name],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            start_new_session=True,  # Ctrl-C in a notebook or a REPL ends the request, and keeps the model
+        )
+        atexit.register(self.stop)
+        threading.Thread(target=self._read, name="agent-runtime-local", daemon=True).start()
+
+    def stop(self) -> None:
+        self.alive = False
+        self._child.kill()
+
+    def start_request(self, body: Json, listener: Callable[[Report], object]) -> int:
+        id = next(self._ids)
+        self._listeners[id] = listener
+        self._send(Order(id, body))
+        if not self.alive:  # the reader may have told the others already
+            listener(Report(id, error="the engine has stopped"))
+        return id
+
+    def end_request(self, id: int) -> None:
+        del self._listeners[id]
+        self._send(Order(id))
+
+    def _send(self, order: Order) -> None:
+        assert self._child.stdin
+        with self._writing, contextlib.suppress(OSError):  # the reader reports a child that is gone
+            self._child.stdin.write(msgspec.json.encode(order) + b"\n")
+            self._child.stdin.flush()
+
+    def _read(self) -> None:
+        assert self._child.stdout
+        for line in self._child.stdout:
+            if line.endswith(b"\n"):
+                self._deliver(msgspec.json.decode(line, type=Report))
+        self.alive = False
+        status = self._child.wait()
+        cause = "was killed, probably for lack of memory" if status == -9 else f"crashed (status {status})"
+        for id in (LOADING, *self._listeners):
+            self._deliver(Report(id, error=f"the engine {cause}; RUST_LOG=info shows its log"))
+
+    def _deliver(self, report: Report) -> None:
+        if listener := self._listeners.get(report.id):
+            with contextlib.suppress(RuntimeError):  # its event loop has closed
+                listener(report)
+        elif report.id == LOADING and not self.loaded.done():
+            if report.error:
+                self.stop()
+                self.loaded.set_exception(UsageError(f"local:{self._name}: {report.error}"))
+            else:
+                self.loaded.set_result(None)
+
+
+_engines: dict[tuple[int, str], _Engine] = {}  # by process too, as a fork must not share the pipes
+_starting = threading.Lock()
+
+
+async def _loaded_engine(name: str) -> _Engine:
+    with _starting:
+        engine = _engines.get((os.getpid(), name))
+        if engine is None or not engine.alive:
+            engine = _engines[os.getpid(), name] = _Engine(name)
+    await asyncio.wrap_future(engine.loaded)
+    return engine
 
 
 class LocalTransport(Transport):
@@ -55,39 +127,29 @@ class LocalTransport(Transport):
         self.ready = False
 
     async def warm_up(self) -> None:
-        def load() -> None:
-            with _loading:
-                _load(self._name)
-
-        await in_thread(load)
+        await _loaded_engine(self._name)
         self.ready = True
 
     async def post(self, request: Request) -> Response:
-        events = self._generate(msgspec.json.decode(request.body))
-        return Response(200, {}, lambda: in_thread(next, events, b""))
-
-    def _generate(self, body: Json) -> Iterator[bytes]:
-        body.pop("stream_options", None)
-        body |= {"model": "default", "stream": True, "stop_seqs": body.pop("stop", None)}
-        if any(not isinstance(message["content"], str) for message in body["messages"]):
+        if request.path != "/chat/completions":
+            raise UsageError("local models speak protocol chat only")
+        if any(message.images for message in request.messages):
             raise FatalError("local models take text only, no images")
-        try:
-            request = import_extra("mistralrs", "local").ChatCompletionRequest(**body)
-            for chunk in _load(self._name).send_chat_completion_request(request):
-                yield b"data: %b\n\n" % msgspec.json.encode(_as_chat_chunk(chunk))
-        except (TypeError, ValueError) as error:
-            raise provider_error(str(error), 400) from None
+        engine, loop = await _loaded_engine(self._name), asyncio.get_running_loop()
+        reports: asyncio.Queue[Report] = asyncio.Queue()
+        id = engine.start_request(
+            msgspec.json.decode(request.body), lambda report: loop.call_soon_threadsafe(reports.put_nowait, report)
+        )
 
+        async def read() -> bytes:
+            report = await reports.get()
+            if report.overflow:
+                raise ContextOverflowError(report.error or "")
+            if report.error:
+                raise FatalError(report.error, kind="bad_request" if engine.alive else "server_error")
+            return b"data: %b\n\n" % msgspec.json.encode(report.chunk) if report.chunk else b""
 
-def _as_chat_chunk(chunk: Any) -> Json:
-    choice, usage = chunk.choices[0], chunk.usage
-    calls = [
-        {"index": call.index, "id": call.id, "function": {"name": f.name, "arguments": f.arguments}}
-        for call in choice.delta.tool_calls or ()
-        if (f := call.function)
-    ]
-    delta = {"content": choice.delta.content, "reasoning_content": choice.delta.reasoning_content, "tool_calls": calls}
-    return {
-        "choices": [{"delta": delta, "finish_reason": choice.finish_reason}],
-        "usage": usage and {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens},
-    }
+        async def close() -> None:
+            engine.end_request(id)
+
+        return Response(200, {}, read, close)
