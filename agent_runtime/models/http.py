@@ -2,7 +2,9 @@
 
 import errno
 import functools
+import time
 import urllib.request
+from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -13,6 +15,8 @@ from agent_runtime.models.endpoint import Endpoint
 from agent_runtime.models.transport import Request, Response, Timeouts, Transport
 from agent_runtime.protocols.profile import Profile
 
+STALE_WITHIN = 1.0  # seconds; a connection that is dropped later had probably been read from
+
 
 def _new_pool() -> aiohttp.ClientSession:
     # Idle connections go before uvicorn's 5 s, so that a request is never sent on one that the server is closing.
@@ -20,7 +24,24 @@ def _new_pool() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
+def _new_unpooled() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+
+
 _pools = PerLoop(_new_pool, aiohttp.ClientSession.close)
+_unpooled = PerLoop(_new_unpooled, aiohttp.ClientSession.close)
+
+
+async def _post(url: URL, **options: Any) -> aiohttp.ClientResponse:
+    """llama.cpp promises keep-alive, yet hangs up after each stream: too late for a request that follows at once."""
+    sent_at = time.monotonic()
+    try:
+        return await (await _pools.get()).post(url, **options)
+    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
+        if isinstance(error, aiohttp.ClientConnectorError) or time.monotonic() - sent_at > STALE_WITHIN:
+            raise
+    return await (await _unpooled.get()).post(url, **options)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,7 +75,7 @@ class HttpTransport(Transport):
     async def post(self, request: Request) -> Response:
         url, proxy = _route(request.endpoint, request.path)
         try:
-            response = await (await _pools.get()).post(
+            response = await _post(
                 url,
                 data=request.body,
                 headers=self._all_headers(request),
