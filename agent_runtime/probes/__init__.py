@@ -1,0 +1,1 @@
+"""Questions to an endpoint: what it supports, and how fast it is."""
