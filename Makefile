@@ -1,0 +1,56 @@
+# Each target installs what it needs into a virtual environment. Only Python 3.11+ and make are assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BENCH_VENV ?= .venv-bench
+QUESTION ?= What is 1234 * 567?
+ARGS ?=
+
+BIN := $(VENV)/bin
+PIP := -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
+INSTALL := $(BIN)/python $(PIP) -c constraints.txt
+
+export QUESTION
+.PHONY: run test test-real lint bench
+.NOTPARALLEL:
+
+run: $(VENV)/.local
+	@$(BIN)/agent-runtime run "$$QUESTION" --model local --tools calculator $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
+
+test-real: $(VENV)/.dev $(VENV)/.local $(VENV)/.gguf
+	$(BIN)/pytest -v -m real_model --timeout 900 --durations 10 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(BENCH_VENV)/.peers
+	$(BENCH_VENV)/bin/python benchmarks/run.py $(ARGS)
+
+$(VENV)/.made $(BENCH_VENV)/.made:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(@D)
+	@touch $@
+
+$(VENV)/.local: $(VENV)/.made pyproject.toml constraints.txt
+	$(INSTALL) -e '.[local]'
+	@touch $@
+
+# The tests use only trl's chat templates, and its dependencies would bring torch.
+$(VENV)/.dev: $(VENV)/.made pyproject.toml constraints.txt
+	$(INSTALL) -e '.[dev]'
+	$(INSTALL) --no-deps trl
+	@touch $@
+
+$(VENV)/.gguf: $(VENV)/.made constraints.txt
+	$(INSTALL) gguf
+	@touch $@
+
+# Apart and without the constraints, since the frameworks that are compared have pins of their own.
+$(BENCH_VENV)/.peers: $(BENCH_VENV)/.made pyproject.toml benchmarks/requirements.txt
+	$(BENCH_VENV)/bin/python $(PIP) -e . -r benchmarks/requirements.txt
+	@touch $@
