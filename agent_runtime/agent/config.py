@@ -6,12 +6,11 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from agent_runtime.agent.agent import Agent
-from agent_runtime.agent.limits import LIMIT_NAMES
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
@@ -23,6 +22,14 @@ from agent_runtime.registry.loading import is_tool_file, load_tools
 MAX_CONFIG_BYTES = 16 * 2**20
 
 _MODEL_KEYS = {*inspect.signature(Model).parameters, *Params.__annotations__} - {"client", "params"}
+
+
+class _Limits(Struct, kw_only=True):
+    max_turns: Annotated[int, Meta(gt=0)] | None = None
+    max_total_tokens: Annotated[int, Meta(gt=0)] | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
+    max_seconds: Annotated[float, Meta(gt=0)] | None = None
+    last_turn: bool | str = False
 
 
 class _File(Struct, kw_only=True):
@@ -42,8 +49,8 @@ class Config:
         self._where = str(path or "config")
         self._folder = Path(path).resolve().parent if path else Path()
         self._file = file = convert(_read_toml(Path(path)) if path else {}, _File, self._where)
-        check_keys(file.limits, (*LIMIT_NAMES, "last_turn"), f"{path}, [limits]")
         check_keys(file.defaults, _MODEL_KEYS - {"name", "fallbacks"}, f"{path}, [defaults]")
+        convert(file.limits, _Limits, f"{path}, [limits]")
         for name, settings in file.models.items():
             check_keys(settings, _MODEL_KEYS, f"{path}, [models.{name}]")
 
@@ -76,12 +83,13 @@ class Config:
         listed = settings.get("fallbacks", ())
         settings["fallbacks"] = [
             self._model(other, {}, (*wanted_by, name)) if isinstance(other, str) else other
-            for other in ([listed] if isinstance(listed, str) else listed)
+            for other in (listed if isinstance(listed, list | tuple) else [listed])
         ]
         try:
             return Model(**settings)
         except UsageError as error:
-            raise UsageError(f"{self._where}, [models.{name}]: {error}" if name in known else str(error)) from None
+            place = f"[models.{name}]" if name in known else "with its [defaults]" if self._file.defaults else ""
+            raise UsageError(f"{self._where}, {place}: {error}" if place else str(error)) from None
 
     def _from_file(self, settings: Json) -> Json:
         """With `${VARIABLE}` in headers filled in, and a template's path taken from the file's folder."""
@@ -93,8 +101,11 @@ class Config:
 
         settings = dict(settings)
         if isinstance(headers := settings.get("extra_headers"), dict):
-            settings["extra_headers"] = {k: re.sub(r"\$\{(\w+)\}", fill, str(v)) for k, v in headers.items()}
-        if isinstance(template := settings.get("chat_template"), str) and (self._folder / template).exists():
+            settings["extra_headers"] = {
+                name: re.sub(r"\$\{(\w+)\}", fill, value) if isinstance(value, str) else value
+                for name, value in headers.items()
+            }
+        if isinstance(template := settings.get("chat_template"), str) and os.path.exists(self._folder / template):
             settings["chat_template"] = str(self._folder / template)
         return settings
 

@@ -13,7 +13,7 @@ from agent_runtime.events import Restarted
 from agent_runtime.logs import log
 from agent_runtime.messages import CHARS_PER_TOKEN, Message, Native, StopReason, Tokens, Turn, Usage, well_formed
 from agent_runtime.models.exchange import Listener, deliver, exchange
-from agent_runtime.models.fleet import Replica
+from agent_runtime.models.fleet import OUT_AT_ONCE, Replica
 from agent_runtime.models.masking import redacted
 from agent_runtime.models.plan import Plan
 from agent_runtime.models.prompt_ids import fetch_prompt_ids
@@ -36,6 +36,7 @@ class Attempts:
     def __init__(self) -> None:
         self.started = time.monotonic()
         self.failures = 0
+        self.has_fallback = False  # whether another model follows the one being asked
         self.queued = 0.0
         self.discarded: Usage | None = None
         self.output_times: list[float] = []  # of the attempt that succeeded
@@ -70,10 +71,12 @@ class Channel:
             await model._transport.warm_up()
             attempts.started = time.monotonic()
         self._history.update(messages)
-        retries, tried, moved = 0, [], False
+        retries, moved = 0, False
+        tried: list[Replica] = []
+        barred: list[Replica] = []  # they would refuse the request again, where another replica may not
         while True:
             if not moved and (self._replica is None or not self._replica.healthy):
-                self._move_to(fleet.choose(self._affinity))
+                self._move_to(fleet.choose(self._affinity, barred))
             replica = self._replica
             assert replica
             try:
@@ -85,17 +88,20 @@ class Channel:
                 return message
             attempts.failures += 1
             fleet.failed(replica, error)
-            retryable = isinstance(error, RetryableError)
-            can_wait = retryable and retries < model._max_retries and (error.retry_after or 0) <= LONGEST_RETRY_AFTER
-            # A first fault is retried in place, where the prefix is cached. A move costs no retry and no wait.
-            should_move = not replica.healthy or (retryable and (replica in tried or not can_wait))
+            can_wait, other = self._can_wait(error, replica, retries, attempts), None
+            if isinstance(error, RetryableError):
+                # A first fault is retried in place, where the prefix is cached. A move costs no retry and no wait.
+                if not replica.healthy or replica in tried or not can_wait:
+                    other = fleet.choose(self._affinity, [*tried, replica])
+            elif error.kind in OUT_AT_ONCE:
+                barred.append(replica)
+                other = fleet.choose(self._affinity, barred)
             tried.append(replica)
-            other = fleet.choose(self._affinity, tried) if should_move and error.kind != "context_overflow" else None
-            if moved := other is not None and (other.healthy or (retryable and not can_wait)):
+            if moved := other is not None and (other.healthy or not can_wait):
                 self._move_to(other)
                 delay = 0.0
             elif can_wait:
-                delay = backoff(retries) if error.retry_after is None else error.retry_after * _jitter.uniform(1, 1.2)
+                delay = error.retry_after * _jitter.uniform(1, 1.2) if error.retry_after else backoff(retries)
                 retries += 1
             else:
                 raise error
@@ -103,6 +109,18 @@ class Channel:
             if listener:
                 await listener(Restarted(str(error), delay))
             await asyncio.sleep(delay)
+
+    def _can_wait(self, error: ModelError, replica: Replica, retries: int, attempts: Attempts) -> bool:
+        return (
+            isinstance(error, RetryableError)
+            and retries < self.model._max_retries
+            and (error.retry_after or 0) <= LONGEST_RETRY_AFTER
+            and not self._prefers_fallback(replica, attempts)
+        )
+
+    def _prefers_fallback(self, replica: Replica, attempts: Attempts) -> bool:
+        """A closed gate lets one request through at a time, so a crowd would take long to use up its own retries."""
+        return attempts.has_fallback and replica.gate.closings > self.model._max_retries
 
     def _explained(self, error: ModelError, plan: Plan, replica: Replica) -> ModelError:
         text = well_formed(redacted(str(error), plan.secrets))[:MAX_ERROR_CHARS]
@@ -119,6 +137,10 @@ class Channel:
         await gate.enter()
         reply, reserved = None, 0
         try:
+            if gate.closings and (pause := gate.closed_until - time.monotonic()) > 0:
+                if self._prefers_fallback(replica, attempts):
+                    raise RetryableError(f"it refused {gate.closings} requests in a row", kind="overloaded")
+                await asyncio.sleep(pause)
             if model._request_rate:
                 await model._request_rate.take(1)
             if model._token_rate:
@@ -132,8 +154,9 @@ class Channel:
             message, stop_reason = reply.finish()
             gate.succeeded()
         except BaseException as error:
-            if isinstance(error, ModelError) and error.kind in ("rate_limit", "overloaded"):
-                gate.refused(min(error.retry_after or backoff(0), LONGEST_RETRY_AFTER))
+            if reply and isinstance(error, ModelError) and error.kind in ("rate_limit", "overloaded"):
+                asked = error.retry_after or 0
+                gate.refused(asked if 0 < asked <= LONGEST_RETRY_AFTER else backoff(0))
             if reply and (reply.assembler.usage.input_tokens or reply.assembler.usage.output_tokens):
                 attempts.discarded = (attempts.discarded or Usage()) + model._priced(reply.assembler.usage)
             raise

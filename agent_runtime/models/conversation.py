@@ -16,7 +16,7 @@ from agent_runtime.models.plan import Plan
 if TYPE_CHECKING:
     from agent_runtime.models.model import Model
 
-REST_SECONDS = 60.0  # for which a model that failed is passed over for its fallbacks
+REST_SECONDS = 60.0  # for which a model that failed is asked last
 
 
 class Conversation:
@@ -40,38 +40,44 @@ class Conversation:
     ) -> Message:
         """`tool_choice` replaces the one in the parameters for this turn. Raises ModelError."""
         self.attempts = attempts = Attempts()
-        *first, last = self._models
-        for model in first:
-            if model._resting_until > time.monotonic():
-                continue
+        if len(self._models) == 1:
+            return await self._ask(self._models[0], messages, listener, tool_choice)
+        for model in self._models:  # a fallback's missing key must not wait for an outage to be noticed
+            self._plan(model, tool_choice)
+        waiting = sorted(self._models, key=lambda model: model._resting_until > attempts.started)
+        outage = None
+        while True:
+            model = waiting.pop(0)
+            attempts.has_fallback = bool(waiting)
             try:
                 return await self._ask(model, messages, listener, tool_choice)
             except ModelError as error:
                 if error.kind == "bad_request":
                     raise
                 if error.kind != "context_overflow":
-                    model._resting_until = time.monotonic() + REST_SECONDS
+                    outage, model._resting_until = error, time.monotonic() + REST_SECONDS
+                if not waiting:  # an overflow is the cause only if no model was down
+                    raise (outage or error) from None
                 log("warning", "fallback", model=model.name, error=str(error), attempts=attempts.failures)
                 if listener:
                     await listener(Restarted(str(error), 0.0))
-        try:
-            return await self._ask(last, messages, listener, tool_choice)
-        except ModelError:
-            for model in first:  # with none left, each deserves another try
-                model._resting_until = 0.0
-            raise
 
     async def _ask(
         self, model: "Model", messages: Sequence[Message], listener: Listener | None, tool_choice: str | None
     ) -> Message:
+        plan = self._plan(model, tool_choice)
+        if (channel := self._channels.get(model)) is None:
+            channel = self._channels[model] = Channel(model, plan, self._affinity)
+        return await channel.generate(plan, messages, self.attempts, listener)
+
+    def _plan(self, model: "Model", tool_choice: str | None) -> Plan:
         if (plan := self._plans.get((model, tool_choice))) is None:
             params = dict(self._params)
             if model is not self._models[0]:  # a request's key and extras were meant for the first provider
                 params = {name: value for name, value in params.items() if name not in (*SECRET_PARAMS, "extra_body")}
             if tool_choice and not model._dialect:
                 params["tool_choice"] = tool_choice
-            plan = self._plans[model, tool_choice] = model._plan(self._tools, params)
+            plan = model._plan(self._tools, params)
             model._require_key(plan)
-        if (channel := self._channels.get(model)) is None:
-            channel = self._channels[model] = Channel(model, plan, self._affinity)
-        return await channel.generate(plan, messages, self.attempts, listener)
+            self._plans[model, tool_choice] = plan
+        return plan

@@ -10,6 +10,7 @@ from msgspec import Struct
 from agent_runtime.errors import UsageError
 from agent_runtime.models.masking import masked_url
 from agent_runtime.options import convert
+from agent_runtime.protocols.profile import Profile
 
 BaseUrl = str | Sequence[str | Mapping[str, str]]
 
@@ -28,13 +29,13 @@ class Endpoint(Struct, frozen=True):
         return f"{base}{path}{mark}{query}"
 
 
-def read_endpoints(given: BaseUrl, name: str, base_path: str) -> list[Endpoint]:
+def read_endpoints(given: BaseUrl, name: str, profile: Profile) -> list[Endpoint]:
     entries: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
     listed = [Endpoint(e) if isinstance(e, str) else convert(e, Endpoint, "base_url") for e in entries]
-    return list(dict.fromkeys(Endpoint(_base_url(entry.url, base_path), entry.name or name) for entry in listed))
+    return list(dict.fromkeys(Endpoint(_base_url(entry.url, profile), entry.name or name) for entry in listed))
 
 
-def _base_url(typed: str, base_path: str) -> str:
+def _base_url(typed: str, profile: Profile) -> str:
     url = typed.strip()
     if "://" not in url:  # a bare host: plain HTTP only where it looks like a machine of the user's own
         url = ("http://" if _IS_LOCAL.match(url) else "https://") + url
@@ -47,7 +48,12 @@ def _base_url(typed: str, base_path: str) -> str:
         valid = False
     if not valid:
         raise UsageError(f"{masked_url(typed)!r} is not a base URL such as http://localhost:8000/v1")
-    path = parts.path.rstrip("/")
-    return urlunsplit(
-        (parts.scheme, parts.netloc, _ENDPOINT_PATH.sub("", path) if path else base_path, parts.query, "")
-    )
+    return urlunsplit((parts.scheme, parts.netloc, _base_path(parts.path.rstrip("/"), profile), parts.query, ""))
+
+
+def _base_path(path: str, profile: Profile) -> str:
+    if _ENDPOINT_PATH.search(path):
+        return _ENDPOINT_PATH.sub("", path)
+    if profile.protocol == "messages" and not path.endswith("/v1"):
+        return f"{path}/v1"  # providers publish these URLs for Anthropic's SDK, which adds it
+    return path or profile.base_path

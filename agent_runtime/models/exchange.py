@@ -16,6 +16,7 @@ Listener = Callable[[ModelEvent], Awaitable[object]]
 
 MAX_ERROR_BYTES = 2**20
 LINGER = 0.25  # seconds to wait, after the last event, for the end that lets the connection be used again
+USAGE_WAIT = 10.0  # seconds to wait, after the model has finished, for its usage
 
 
 class _Watchdog:
@@ -74,9 +75,10 @@ async def exchange(
                     watchdog.reading_since = None
                     await deliver(deltas, listener)
                     watchdog.reading_since = time.monotonic()
-                if decoder.ended:
+                if decoder.complete:
                     watchdog.stop()
-                    scope.reschedule(asyncio.get_running_loop().time() + LINGER)
+                    wait = LINGER if decoder.ended else min(USAGE_WAIT, timeouts.idle)
+                    scope.reschedule(asyncio.get_running_loop().time() + wait)
     except transport.read_errors as error:
         if not decoder.complete:
             if scope.expired():
@@ -89,9 +91,13 @@ async def exchange(
 
 
 async def deliver(deltas: list[Delta], listener: Listener) -> None:
-    for delta in deltas:
-        await listener(delta)
-    deltas.clear()
+    sent = 0
+    try:
+        for delta in deltas:
+            await listener(delta)
+            sent += 1
+    finally:  # a time-out may interrupt this, and the rest is delivered later
+        del deltas[:sent]
 
 
 async def read_all(response: Response, limit: int) -> bytes:

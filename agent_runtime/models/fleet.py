@@ -15,7 +15,7 @@ from agent_runtime.models.transport import Transport
 FAULTS_TO_TAKE_OUT = 3
 FIRST_PROBE, LONGEST_PROBE = 0.25, 30.0
 
-_OUT_AT_ONCE = ("unreachable", "auth", "not_found", "quota")
+OUT_AT_ONCE = ("unreachable", "auth", "not_found", "quota")
 _NOT_ITS_FAULT = ("rate_limit", "bad_request", "context_overflow")
 
 
@@ -28,6 +28,7 @@ class Replica:
         self.bound = 0  # conversations on it now
         self.last_bound = 0
         self.faults = 0  # since its last good reply
+        self.failed_at = 0.0
         self.probe_delay = FIRST_PROBE
         self.probe_at = 0.0
         self.probe: asyncio.Task[None] | None = None
@@ -41,13 +42,15 @@ class Fleet:
         self._out: set[Replica] = set()
 
     def choose(self, affinity: str | None = None, tried: Collection[Replica] = ()) -> Replica | None:
-        """The least loaded healthy replica that is not yet tried; failing that, one that may have come back."""
+        """The least loaded healthy replica that is not yet tried; failing that, the one that failed longest ago."""
         untried = [replica for replica in self.replicas if replica not in tried]
-        candidates = [replica for replica in untried if replica.healthy] or untried
+        healthy = [replica for replica in untried if replica.healthy]
+        if not healthy:
+            return min(untried, key=lambda replica: replica.failed_at, default=None)
         if affinity is None:
-            return min(candidates, key=lambda replica: (replica.bound, replica.last_bound), default=None)
+            return min(healthy, key=lambda replica: (replica.bound, replica.last_bound))
         # Rendezvous hashing needs no memory of keys, and moves only those of a replica that leaves.
-        return max(candidates, key=lambda r: hashlib.sha256(f"{affinity} {r.endpoint}".encode()).digest(), default=None)
+        return max(healthy, key=lambda replica: hashlib.sha256(f"{affinity} {replica.endpoint}".encode()).digest())
 
     def bind(self, replica: Replica) -> None:
         self._bindings += 1
@@ -62,8 +65,8 @@ class Fleet:
     def failed(self, replica: Replica, error: ModelError) -> None:
         if len(self.replicas) == 1 or error.kind in _NOT_ITS_FAULT:
             return
-        replica.faults += 1
-        if replica.healthy and (error.kind in _OUT_AT_ONCE or replica.faults >= FAULTS_TO_TAKE_OUT):
+        replica.faults, replica.failed_at = replica.faults + 1, time.monotonic()
+        if replica.healthy and (error.kind in OUT_AT_ONCE or replica.faults >= FAULTS_TO_TAKE_OUT):
             replica.healthy = False
             self._out.add(replica)
             self._probe_later(replica)

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from agent_runtime.dialects.base import as_user_message, groups, split_system
 from agent_runtime.messages import Message
 from agent_runtime.models.plan import Plan
+from agent_runtime.protocols.base import BRIDGE
 
 if TYPE_CHECKING:
     from agent_runtime.dialects.template import ChatTemplate
 
 _encode = msgspec.json.Encoder().encode
-_BRIDGE = Message("assistant", "I have the results.")
 
 
 class History:
@@ -30,6 +30,7 @@ class History:
         self.chars = 0
         self.call_ids: set[str] = set()
         self.origin = self._plan.origin  # the tag of a reply to the history as it stands
+        self._new_ids: dict[str | None, str] = {}  # for the last turn's calls, if earlier ones had their ids
         self._seen: list[Message] = []
         self._pieces: list[bytes] = []
         self._separator = b""
@@ -65,15 +66,27 @@ class History:
     def _add(self, group: list[Message]) -> None:
         profile, first = self._plan.profile, group[0]
         if first.role == "assistant":
-            self.call_ids.update([call.id for call in first.tool_calls])
             if first.native and first.native.origin != self.origin:
-                group = [replace(first, native=None)]
+                first = replace(first, native=None)
+            group = [self._with_unused_ids(first)]
+        elif first.role == "tool" and self._new_ids:
+            group = [replace(m, tool_call_id=self._new_ids.get(m.tool_call_id, m.tool_call_id)) for m in group]
         elif first.role == "system" and profile.one_system_message:
             group = [Message("user", first.content)]
         group = as_sent(self._plan, group)
         if profile.refuses_user_after_tool and (self._last_role, group[0].role) == ("tool", "user"):
-            self._encode([_BRIDGE])
+            self._encode([BRIDGE])
         self._encode(group)
+
+    def _with_unused_ids(self, reply: Message) -> Message:
+        """Histories from elsewhere may number each turn's calls anew, and providers refuse an id twice."""
+        used, calls = self.call_ids, reply.tool_calls
+        self._new_ids = {call.id: f"{call.id}_{len(used)}" for call in calls if call.id in used}
+        if self._new_ids:
+            calls = tuple(replace(call, id=self._new_ids.get(call.id, call.id)) for call in calls)
+            reply = replace(reply, tool_calls=calls)
+        used.update([call.id for call in calls])
+        return reply
 
     def _encode(self, group: list[Message]) -> None:
         for item in self._plan.codec.encode(group):

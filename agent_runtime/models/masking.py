@@ -1,7 +1,7 @@
 """Keeps keys out of errors, records and displays."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 MASK = "***"
@@ -26,6 +26,19 @@ def masked_fields(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {name: MASK if _SECRET_FIELD.search(str(name)) else masked_fields(item) for name, item in value.items()}
+
+
+def field_secrets(fields: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            yield from field_secrets(value)
+        elif isinstance(value, str) and _SECRET_FIELD.search(str(name)):
+            yield value
+
+
+def client_secrets(client: object) -> list[str]:
+    names = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+    return [value for name in names if isinstance(value := getattr(client, name, None), str)]
 
 
 def masked_url(url: str) -> str:

@@ -72,7 +72,7 @@ class Model:
         self.name = f"{provider}:{served_name}" if provider else served_name
         self._served_name = served_name
         self._params = check_params(params, self.name)
-        self._profile = found = find_profile(provider, served_name, protocol, overrides)
+        self._profile = found = find_profile(provider, served_name, protocol, overrides, base_url)
         dialect = dialect or found.dialect or None
         self._dialect = dialect if isinstance(dialect, Dialect | None) else get_dialect(str(dialect))
 
@@ -82,9 +82,10 @@ class Model:
         if client or found.transport == "local":
             self._endpoints = [Endpoint("", served_name)]
         elif address:
-            self._endpoints = read_endpoints(address, served_name, found.base_path)
+            self._endpoints = read_endpoints(address, served_name, found)
         else:
             raise UsageError(f"{self.name} needs its address: set {found.base_url_env} or give a base URL")
+        self._address_from_env = None if client or base_url else os.environ.get(found.base_url_env)
         self._key_env = api_key_env or found.api_key_env
         self._needs_key = bool(api_key_env) or (found.needs_key and not client and not base_url)
 
@@ -101,8 +102,10 @@ class Model:
         self._request_rate = RateLimit(requests_per_minute) if requests_per_minute else None
         self._token_rate = RateLimit(tokens_per_minute) if tokens_per_minute else None
         self._tokens_beyond_prompt = 256  # tools and output: a guess until the first reply
-        listed = [as_model(other) for other in ([fallbacks] if isinstance(fallbacks, str | Model) else fallbacks)]
-        self._fallbacks: list[Model] = [model for other in listed for model in (other, *other._fallbacks)]
+        listed: Sequence[Any] = fallbacks if isinstance(fallbacks, list | tuple) else [fallbacks]
+        if not all(isinstance(other, str | Model) for other in listed):
+            raise UsageError("fallbacks must be a list of models or their names")
+        self._fallbacks: list[Model] = [m for other in map(as_model, listed) for m in (other, *other._fallbacks)]
         self._resting_until = 0.0
         self._plans: dict[tuple[object, ...], Plan] = {}
         self._warned: set[str] = set()
@@ -137,12 +140,15 @@ class Model:
         return f"{type(self).__name__}({self.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The key goes along, as a worker on another machine does not have this environment.
+        # The key and its address go along, as a worker on another machine does not have this environment.
         params: dict[str, Any] = {
             **self._params,
             "api_key": self._params.get("api_key") or os.environ.get(self._key_env),
         }
         options = {**self._options, "dialect": self._dialect}
+        if self._address_from_env:
+            address = {"base_url": self._address_from_env, "base_url_env": "", "protocol": self._profile.protocol}
+            options["profile"] = {**(options["profile"] or {}), **address}
         return functools.partial(Model, self._typed_name, **options, **params), ()
 
     def _with(self, **changes: Any) -> Self:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Setup, ToolSpec
-from agent_runtime.models.masking import header_secrets, masked_fields, url_secrets
+from agent_runtime.models.masking import client_secrets, field_secrets, header_secrets, masked_fields, url_secrets
 from agent_runtime.models.params import SECRET_PARAMS, Fields, Params, Warn
 from agent_runtime.options import merge, suggestion, without_none
 from agent_runtime.protocols import CODECS
@@ -44,8 +44,12 @@ class Plan:
         if model._record_tokens:
             body = merge(body, profile.token_request)
             self.stream &= not (profile.token_request and profile.tokens_need_whole_reply)
-        body |= self.codec.streaming() if self.stream else {}
-        body = without_none(merge(body, params.get("extra_body", {})))
+        if self.stream:
+            body = merge(body, {"stream": True, **profile.stream_body})
+        extra = params.get("extra_body", {})
+        if isinstance(extra.get("tools"), list):  # the provider's own tools, beside ours
+            extra = extra | {"tools": [*body.get("tools", ()), *extra["tools"]]}
+        body = without_none(merge(body, extra))
         if self.codec.history_key in body:
             raise UsageError(f"extra_body cannot set {self.codec.history_key!r}: the runtime writes the history")
         self.template_options: Json = body.pop("chat_template_kwargs", {}) if profile.protocol == "completions" else {}
@@ -63,7 +67,13 @@ class Plan:
             if not _HEADER_VALUE.fullmatch(value) or (name in self.headers and not _HEADER_NAME.fullmatch(name)):
                 raise UsageError(f"{name!r} holds a line break or another character that a header cannot have")
         in_urls = (secret for endpoint in model._endpoints for secret in url_secrets(endpoint.url))
-        self.secrets = [self.key or "", *header_secrets(self.headers), *in_urls]
+        self.secrets = [
+            self.key or "",
+            *header_secrets(profile.headers | self.headers),
+            *field_secrets(extra),
+            *client_secrets(model._options["client"]),
+            *in_urls,
+        ]
         self.setup = Setup(
             model=model.name,
             protocol=profile.protocol,

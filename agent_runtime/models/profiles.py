@@ -1,6 +1,7 @@
 """Finds a model's profile in the rows of profiles.toml."""
 
 import functools
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -27,6 +28,7 @@ _ALIASES = {
     "moonshot": "kimi",
     "google": "gemini",
 }
+_OLLAMA_TAG = re.compile(r"(latest|instruct|text|\d[\d.x]*[bm])\b")  # as in mistral:7b, which names no provider
 
 
 @functools.cache
@@ -46,7 +48,7 @@ def split_name(name: str, *, has_address: bool) -> tuple[str, str]:
         raise UsageError(NO_MODEL)
     prefix, colon, rest = name.partition(":")
     provider = _ALIASES.get(prefix.lower(), prefix.lower())
-    if has_address and (provider == "local" or not (rest and provider in providers())):
+    if has_address and (provider == "local" or provider not in providers() or not rest or _OLLAMA_TAG.match(rest)):
         return "", name
     if name == "local":
         return "local", DEFAULT_LOCAL_MODEL
@@ -57,14 +59,18 @@ def split_name(name: str, *, has_address: bool) -> tuple[str, str]:
     raise UsageError(f"unknown model {name!r}: {NO_MODEL}")
 
 
-def find_profile(provider: str, model: str, protocol: str | None, overrides: Mapping[str, Any]) -> Profile:
-    protocol = protocol or overrides.get("protocol") or _fields(provider, model, None).get("protocol", "chat")
-    if protocol not in CODECS:
+def find_profile(
+    provider: str, model: str, protocol: str | None, overrides: Mapping[str, Any], base_url: object
+) -> Profile:
+    variable = _fields(provider=provider).get("base_url_env", "")
+    facts = {"provider": provider, "model": model, "url": str(base_url or os.environ.get(variable, ""))}
+    protocol = protocol or overrides.get("protocol") or _fields(**facts).get("protocol", "chat")
+    if not isinstance(protocol, str) or protocol not in CODECS:
         raise UsageError(f"unknown protocol {protocol!r}. {suggestion(str(protocol), CODECS)}")
-    return convert({**_fields(provider, model, protocol), **overrides, "protocol": protocol}, Profile, "profile")
+    return convert({**_fields(protocol=protocol, **facts), **overrides, "protocol": protocol}, Profile, "profile")
 
 
-def _fields(provider: str, model: str, protocol: str | None) -> Json:
+def _fields(*, provider: str, protocol: str = "", model: str = "", url: str = "") -> Json:
     fields: Json = {}
     for row in _rows():
         wanted = row["for"]
@@ -72,7 +78,9 @@ def _fields(provider: str, model: str, protocol: str | None) -> Json:
             provider in wanted.get("provider", [provider])
             and protocol in wanted.get("protocol", [protocol])
             and re.search(wanted.get("model", ""), model, re.IGNORECASE)
+            and not re.search(wanted.get("unless", "(?!)"), model, re.IGNORECASE)
+            and re.search(wanted.get("url", ""), url)
         ):
-            fields |= row
+            fields |= row | {"refuses": [*fields.get("refuses", ()), *row.get("refuses", ())]}
     fields.pop("for", None)
     return fields

@@ -14,7 +14,7 @@ MAX_REPLY_BYTES = 256 * 2**20
 # After an invented result the usage is worth a short wait, but not a whole invented conversation.
 MAX_IGNORED_CHARS = 2000
 
-_UNDECODABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_UNDECODABLE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Reply:

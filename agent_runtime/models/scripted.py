@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -21,7 +21,7 @@ class ScriptedModel(Model):
     """Replies with the script's nth line on a conversation's nth turn, or with what a function makes of the messages.
 
     A line is text, a call, a list of calls, a message, or a `ModelError` to raise. It takes the same path as a
-    real reply, and reports a token for every four characters.
+    real reply, and reports a token for every four characters. Further `options` are `Model`'s.
     """
 
     def __init__(
@@ -32,17 +32,22 @@ class ScriptedModel(Model):
         dialect: str | None = None,
         prices: Mapping[str, float] | None = None,
         max_retries: int = 0,
+        **options: Any,
     ) -> None:
         if isinstance(script, str):
             raise UsageError("a script is a list of replies, or a function of the messages")
-        nowhere = {"transport": "local", "base_url": "none"}
-        super().__init__(name, profile=nowhere, dialect=dialect, prices=prices, max_retries=max_retries)
+        profile = {**(options.get("profile") or {}), "transport": "local", "base_url": "none", "needs_key": False}
+        options.update(protocol="chat", profile=profile)
+        super().__init__(name, dialect=dialect, prices=prices, max_retries=max_retries, **options)
         self._script = script
         self._transport = _ScriptedTransport(script)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {name: self._options[name] for name in ("dialect", "prices", "max_retries")}
+        options: dict[str, Any] = {**self._options, **self._params, "dialect": self._dialect}
         return functools.partial(ScriptedModel, self._script, name=self._typed_name, **options), ()
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(self._script, name=self._typed_name, **{**self._options, **self._params, **changes})
 
 
 class _ScriptedTransport(Transport):

@@ -2,9 +2,9 @@
 
 import importlib
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
@@ -12,6 +12,7 @@ from agent_runtime.concurrency import PerLoop, in_thread
 from agent_runtime.errors import FatalError, RetryableError, UsageError
 from agent_runtime.models.endpoint import Endpoint
 from agent_runtime.models.transport import Request, Response, Timeouts, Transport, response_of
+from agent_runtime.protocols.failures import provider_error
 
 _Clients = dict[tuple[Endpoint, str | None], Any]
 
@@ -59,25 +60,33 @@ class SdkTransport(Transport):
             return sdk.AsyncAnthropic(base_url=url.removesuffix("/v1"), default_query=params, **options)
         if self._service == "azure" and "api-version" in params:
             return sdk.AsyncAzureOpenAI(base_url=url, api_version=params["api-version"], **options)
-        headers = {"api-key": options["api_key"]} if self._service == "azure" else {}
+        headers = {"api-key": key} if self._service == "azure" and key else {}
         return sdk.AsyncOpenAI(base_url=url, default_query=params, default_headers=headers, **options)
 
     def _path(self, request: Request) -> str:
         return "/v1" * (self._service == "anthropic") + request.path
 
+    def _headers(self, sdk: Any, request: Request) -> Mapping[str, Any]:
+        if request.key or self._given:
+            return request.headers
+        # The user's own header does the signing in, and the SDK's stand-in for a key would spoil it.
+        unwanted = ("Authorization", "api-key")
+        return {**{name: sdk.Omit() for name in unwanted if name.lower() not in request.headers}, **request.headers}
+
     def describe(self, request: Request) -> tuple[str, dict[str, str]]:
         client = self._given or self._new_client(request.endpoint, request.key)
-        found = {**client.default_headers, **client.auth_headers, **request.headers}
-        headers = {name.lower(): value for name, value in found.items() if isinstance(value, str)}
-        if self._given:
-            return str(client.base_url).rstrip("/") + self._path(request), headers
-        return request.endpoint.join(request.path), headers
+        own = self._headers(importlib.import_module(self._package), request)
+        found = {
+            name.lower(): v for layer in (client.default_headers, client.auth_headers, own) for name, v in layer.items()
+        }
+        url = str(client.base_url).rstrip("/") + self._path(request)
+        query = urlencode(client.default_query)
+        return f"{url}?{query}" if query else url, {name: v for name, v in found.items() if isinstance(v, str)}
 
     async def post(self, request: Request) -> Response:
         import httpx2
 
         sdk = importlib.import_module(self._package)
-        refused = sdk.AnthropicError if self._package == "anthropic" else sdk.OpenAIError
         if self._given:
             # Bedrock, Vertex and Azure clients move fields of the body into the URL, so they need it as a dict.
             client, payload = self._given, {"body": msgspec.json.decode(request.body)}
@@ -87,7 +96,7 @@ class SdkTransport(Transport):
                 clients[identity] = self._new_client(*identity)
             client = clients[identity]
         options = {
-            "headers": request.headers,
+            "headers": self._headers(sdk, request),
             "max_retries": 0,
             "timeout": httpx2.Timeout(None, connect=self._timeouts.connect),
             "follow_redirects": False,
@@ -106,8 +115,10 @@ class SdkTransport(Transport):
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise RetryableError(f"cannot connect: {cause!r}", kind="unreachable") from None
             raise RetryableError(f"the connection broke: {cause!r}", kind="connection") from None
-        except refused as error:
-            raise FatalError(f"the SDK refused the request: {error}") from None
+        except self.read_errors:
+            raise
+        except Exception as error:  # finding credentials is other packages' code, and fails in ways of their own
+            raise FatalError(f"the SDK sent nothing: {type(error).__name__}: {error}", kind="auth") from None
         framed = "amazon.eventstream" in raw.headers.get("content-type", "")
         chunks = _unframed(sdk, client, raw) if framed else raw.aiter_bytes()
 
@@ -129,5 +140,9 @@ async def _unframed(sdk: Any, client: Any, response: Any) -> AsyncIterator[bytes
     try:
         async for event in sdk.AsyncStream(cast_to=object, response=response, client=client):
             yield b"data: %b\n\n" % msgspec.json.encode(event)
-    except (sdk.APIError, ValueError) as error:
-        raise RetryableError(f"the reply holds an error: {error}") from None
+    except sdk.APIStatusError as error:
+        raise provider_error(error.body) from None
+    except ImportError as error:
+        raise FatalError(f"reading Bedrock's stream needs {error.name}: pip install 'anthropic[bedrock]'") from None
+    except Exception as error:  # botocore's own, for a damaged frame
+        raise RetryableError(f"the stream broke: {type(error).__name__}: {error}", kind="connection") from None

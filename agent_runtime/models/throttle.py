@@ -32,13 +32,16 @@ class Gate:
     """Caps the requests in flight at one server, at a limit that it learns.
 
     A refusal for load lowers the limit by one and a success raises it by a tenth. A burst of refusals therefore
-    brings it down at once to what the server took, while the odd refusal changes nothing.
+    brings it down at once to what the server took, while the odd refusal changes nothing. A long run of successes
+    raises it faster, so that it soon recovers from an outage.
     """
 
     def __init__(self, ceiling: float = math.inf) -> None:
         self.limit = self._ceiling = ceiling
         self.active = 0
-        self._closed_until = 0.0
+        self.closed_until = 0.0
+        self.closings = 0  # since the last success
+        self._successes = 0  # since the last refusal
         self._waiters: deque[asyncio.Future[None]] = deque()
 
     async def enter(self) -> None:
@@ -53,12 +56,6 @@ class Gate:
                 raise
         else:
             self.active += 1
-        if self._closed_until:
-            try:
-                await asyncio.sleep(self._closed_until - time.monotonic())
-            except asyncio.CancelledError:
-                self.leave()
-                raise
 
     def leave(self) -> None:
         self.active -= 1
@@ -66,16 +63,26 @@ class Gate:
             self._admit()
 
     def succeeded(self) -> None:
-        self.limit, self._closed_until = min(self.limit + 0.1, self._ceiling), 0.0
+        self.closings = 0
+        if self.limit < self._ceiling:
+            self._successes += 1
+            self.limit = min(self.limit + min(max(0.1, self._successes / 100), 1), self._ceiling)
 
     def refused(self, pause: float) -> None:
         """Call it before `leave`. With one request left there is nothing to cut, so the gate closes for a while."""
         if self.limit < 2:
-            self._closed_until = time.monotonic() + pause
-        self.limit = max(1.0, min(self.limit, self.active + 1) - 1)
+            self.closed_until, self.closings = time.monotonic() + pause, self.closings + 1
+        self.limit, self._successes = max(1.0, min(self.limit, self.active + 1) - 1), 0
 
     def _admit(self) -> None:
         while self._waiters and self.active + 1 <= self.limit:
             if not (waiter := self._waiters.popleft()).done():
                 self.active += 1
-                waiter.set_result(None)
+                # A blocking tool that calls the same model waits on another thread's loop.
+                waiter.get_loop().call_soon_threadsafe(self._wake, waiter)
+
+    def _wake(self, waiter: asyncio.Future[None]) -> None:
+        if waiter.cancelled():
+            self.leave()
+        else:
+            waiter.set_result(None)

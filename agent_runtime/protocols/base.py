@@ -16,6 +16,9 @@ from agent_runtime.protocols.profile import Profile
 
 # Several providers refuse an assistant message with nothing in it.
 EMPTY_REPLY = "(no reply)"
+EMPTY_INPUT = "(empty)"
+# Goes between a result and a user's message, for templates that refuse the one directly after the other.
+BRIDGE = Message("assistant", "I have the results.")
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -83,9 +86,6 @@ class Codec(ABC):
     def tool_choice(self, choice: str | None, parallel: bool | None) -> Json:
         """The request's fields for `auto`, `none`, `required` or a tool's name."""
 
-    def streaming(self) -> Json:
-        return {"stream": True}
-
     def name(self, name: str) -> str:
         return self._wire_names.get(name) or _plain_name(name)
 
@@ -110,6 +110,11 @@ def arguments_text(call: ToolCall) -> str:
 def as_text(arguments: Any) -> str:
     """Arguments as text, also where a server sends an object."""
     return arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+
+
+def as_id(value: Any) -> str:
+    """A call's id as text, also where a server sends a number."""
+    return str(value or "")
 
 
 def count(value: Any) -> int | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec
-from agent_runtime.protocols.base import EMPTY_REPLY, Codec, arguments_text
+from agent_runtime.protocols.base import BRIDGE, EMPTY_REPLY, Codec, arguments_text
 from agent_runtime.protocols.chat_decoder import ChatDecoder
 
 
@@ -25,6 +25,7 @@ class ChatCodec(Codec):
             if images := result.images:
                 shown += [Text(f"Returned by {result.name}:"), *images]
         if shown:  # a tool message can hold only text
+            items += [self._assistant(BRIDGE)] if self.profile.refuses_user_after_tool else []
             items.append({"role": "user", "content": _content(tuple(shown))})
         return items
 
@@ -68,9 +69,6 @@ class ChatCodec(Codec):
             return {"tool_choice": choice, "parallel_tool_calls": parallel}
         named = {"type": "function", "function": {"name": self.name(choice)}}
         return {"tool_choice": named, "parallel_tool_calls": parallel}
-
-    def streaming(self) -> Json:
-        return {"stream": True, "stream_options": {"include_usage": True}}
 
 
 def _content(content: Content) -> str | list[Json]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Json, Tokens, Usage
-from agent_runtime.protocols.base import Decoder, as_text, count
+from agent_runtime.protocols.base import Decoder, as_id, as_text, count
 from agent_runtime.protocols.failures import stop_reason
 from agent_runtime.protocols.profile import Profile
 
@@ -87,14 +87,15 @@ class ChatDecoder(Decoder):
         self._reasoning_in = ""
         self._fields: Json = {}
         self._details: list[tuple[Json, list[str]]] = []
-        self._refused = False
+        self._refused = self._is_whole = self._had_delta = False
         self._prompt_ids: list[int] = []
         self._output_ids: list[int] = []
-        self._logprobs: list[float] = []
+        self._logprobs: list[float | None] = []
 
     def whole(self, body: bytes) -> None:
         if body.startswith(b"["):
             self._fail(body)
+        self._is_whole = True
         self.event(body)
         self.complete = True
 
@@ -118,9 +119,11 @@ class ChatDecoder(Decoder):
                 continue
             if choice.error:
                 self._fail(choice.error)
-            if choice.delta:
-                self._delta(choice.delta, whole=False)
-            elif choice.message:
+            # Some servers fill both fields, and some end a stream with the whole message once more.
+            if choice.delta and not (self._is_whole and choice.message):
+                self._had_delta = True
+                self._delta(choice.delta, whole=self._is_whole)
+            elif choice.message and not self._had_delta:
                 self._delta(choice.message, whole=True)
             elif choice.text:
                 self.events.append(TextDelta(choice.text))
@@ -141,7 +144,7 @@ class ChatDecoder(Decoder):
         elif delta.reasoning_content is not None and not self._reasoning_in:
             self._reasoning_in = "reasoning_content"
         if delta.reasoning_details:
-            detailed = "".join(map(self._detail, delta.reasoning_details))
+            detailed = "".join([self._detail(detail, whole) for detail in delta.reasoning_details])
             reasoning = reasoning or detailed
         if reasoning:
             self.events.append(ReasoningDelta(reasoning))
@@ -172,12 +175,14 @@ class ChatDecoder(Decoder):
             elif part.get("text"):
                 self.events.append(TextDelta(part["text"]))
 
-    def _detail(self, detail: Json) -> str:
+    def _detail(self, detail: Json, whole: bool) -> str:
         """Merges a fragment of `reasoning_details` into the one before it, and returns its new text."""
         key = "summary" if "summary" in detail else "text"
         text: str = detail.get(key) or ""
-        for merged, pieces in reversed(self._details):
-            if "data" not in detail and all(merged.get(name) == detail.get(name) for name in ("type", "index")):
+        for merged, pieces in () if whole or "data" in detail else reversed(self._details):
+            if all(merged.get(name) == detail.get(name) for name in ("type", "index")):
+                if text and merged.get("signature") not in (None, "", detail.get("signature")):
+                    break  # a signature ends its block
                 merged.update({name: value for name, value in detail.items() if value})
                 # Some servers repeat all the text so far in each fragment.
                 if self.profile.cumulative_details and text.startswith(so_far := "".join(pieces)):
@@ -189,7 +194,7 @@ class ChatDecoder(Decoder):
 
     def _call_part(self, part: _CallPart, whole: bool) -> None:
         function = part.function or _Function()
-        id, name = str(part.id or ""), function.name or ""
+        id, name = as_id(part.id), function.name or ""
         arguments = "" if function.arguments is None else as_text(function.arguments)
         call = None if whole else self._continued_call(part.index, id, name, arguments)
         if call is None:
@@ -239,17 +244,19 @@ class ChatDecoder(Decoder):
     def _usage(self, usage: Json) -> None:
         prompt, completion = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
         input_tokens, output_tokens = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
-        reasoning = count(completion.get("reasoning_tokens", usage.get("reasoning_tokens")))
+        reasoning = _first_count(completion.get("reasoning_tokens"), usage.get("reasoning_tokens"))
         total, cost = count(usage.get("total_tokens")), usage.get("cost")
+        if not (input_tokens or output_tokens or cost):  # zeros stand in for counts that the server does not have
+            return
         if total and input_tokens is not None and output_tokens is not None and total > input_tokens + output_tokens:
             # Gemini counts reasoning only in the total, and bills it as output.
             reasoning, output_tokens = total - input_tokens - output_tokens, total - input_tokens
-        cached = prompt.get("cached_tokens", usage.get("prompt_cache_hit_tokens", usage.get("cached_tokens")))
+        cached = prompt.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("cached_tokens")
         self.events.append(
             Usage(
                 input_tokens=input_tokens,
                 output_tokens=output_tokens,
-                cached_tokens=count(cached),
+                cached_tokens=_first_count(*cached),
                 cache_write_tokens=count(prompt.get("cache_write_tokens")),
                 reasoning_tokens=reasoning,
                 cost=float(cost) if isinstance(cost, int | float) and cost >= 0 else None,
@@ -272,5 +279,13 @@ class ChatDecoder(Decoder):
         if native:
             self.events.append(NativeData(native))
         if self._output_ids or self._logprobs:
-            found = {"prompt_ids": self._prompt_ids, "output_ids": self._output_ids, "logprobs": self._logprobs}
+            logprobs = [] if None in self._logprobs else self._logprobs  # null is JSON for minus infinity
+            found = {"prompt_ids": self._prompt_ids, "output_ids": self._output_ids, "logprobs": logprobs}
             self.events.append(msgspec.convert({name: values or None for name, values in found.items()}, Tokens))
+
+
+def _first_count(*values: Any) -> int | None:
+    for value in values:
+        if value is not None:
+            return count(value)
+    return None

@@ -13,7 +13,8 @@ _OVERFLOW = re.compile(
     "context_length_exceeded|exceeds the context window|maximum context length|longer than the maximum"
     "|prompt is too long|exceeds the available context size|exceed_context_size_error"
     "|exceeds the maximum number of tokens allowed|range of input length should be|exceeded model token limit"
-    "|context window exceeds limit|exceeded max context length",
+    "|context window exceeds limit|exceeded max context length|longer than the model's context length"
+    "|input is too long|exceed context limit",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile("credit balance is too low", re.IGNORECASE)
@@ -22,16 +23,21 @@ _CODES: dict[ErrorKind, str] = {
     "quota": "insufficient_quota credit_balance_exhausted billing_hard_limit_reached billing_error arrearage"
     " organization_spend_limit_exceeded project_spend_limit_exceeded organization_usage_limit_exceeded"
     " enforced_spend_limit_reached exceeded_current_quota_error 1113 1008",
-    "auth": "authentication_error invalid_api_key 1004 2049",
+    "auth": "authentication_error permission_error invalid_api_key accessdeniedexception 1004 2049",
     "not_found": "not_found_error model_not_found",
-    "rate_limit": "rate_limit_error rate_limit_exceeded ramp_limit_exceeded 1002",
-    "overloaded": "overloaded_error server_is_overloaded",
-    "bad_request": "invalid_request_error invalid_prompt permission_error request_too_large 1026 1027 2013",
+    "rate_limit": "rate_limit_error rate_limit_exceeded ramp_limit_exceeded throttlingexception 1002",
+    "overloaded": "overloaded_error server_is_overloaded serviceunavailableexception",
+    "bad_request": "invalid_request_error invalid_prompt request_too_large validationexception 1026 1027 2013"
+    " data_residency_mismatch bio_policy misalignment_policy_violation image_content_policy_violation"
+    " invalid_image invalid_image_format invalid_base64_image invalid_image_url invalid_image_mode image_too_large"
+    " image_too_small image_parse_error image_file_too_large unsupported_image_media_type empty_image_file"
+    " failed_to_download_image image_file_not_found",
 }
 _KIND_OF_CODE = {code: kind for kind, codes in _CODES.items() for code in codes.split()}
 _KIND_OF_STATUS: dict[int, ErrorKind] = {
     401: "auth",
     402: "quota",
+    403: "auth",
     404: "not_found",
     408: "timeout",
     409: "server_error",
@@ -75,7 +81,8 @@ def _describe(body: Any) -> tuple[str, list[str]]:
         body = body[0]
     error = (body.get("error") or body.get("base_resp") or body) if isinstance(body, dict) else body
     if not isinstance(error, dict):
-        return str(error), []
+        beside = body.get("message") if isinstance(body, dict) else None
+        return f"{error}: {beside}" if beside else str(error), []
     message = str(error.get("message") or error.get("status_msg") or error.get("detail") or error)
     metadata, details = error.get("metadata"), error.get("details")
     if isinstance(metadata, dict) and metadata.get("raw"):
@@ -108,7 +115,7 @@ _BROKEN_STOPS = {
 
 def stop_reason(name: str | None) -> StopReason:
     """The common name of a provider's stop reason. Raises for those that mean a broken reply."""
-    name = (name or "").lower()
+    name = (name or "").partition(":")[0].lower()  # a cause may follow
     if name in _BROKEN_STOPS:
         raise RetryableError(f"the server broke off the reply ({name})")
     return _STOP_OF_NAME.get(name, "stop")

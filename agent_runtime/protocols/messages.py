@@ -6,7 +6,8 @@ import msgspec
 
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec, Usage
-from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, as_text, count
+from agent_runtime.protocols.base import EMPTY_INPUT, EMPTY_REPLY, Codec, Decoder, as_id, as_text, count
+from agent_runtime.protocols.failures import stop_reason
 from agent_runtime.protocols.profile import Profile
 
 _FIELD_OF_DELTA = {
@@ -51,10 +52,15 @@ class MessagesDecoder(Decoder):
         reply = msgspec.json.decode(body)
         if "content" not in reply or reply.get("error"):
             self._fail(reply)
-        for index, block in enumerate(reply["content"] or ()):
-            self._start(index, block)
         self._usage(reply.get("usage"))
         self._provider_stop, self.complete = reply.get("stop_reason"), True
+        blocks = reply["content"] or ()
+        cut = stop_reason(self._provider_stop) in ("length", "context_overflow")
+        if cut and blocks and blocks[-1]["type"] == "tool_use" and isinstance(blocks[-1].get("input"), dict):
+            # The server has closed the object where the limit cut it, so it only looks whole.
+            blocks[-1]["input"] = as_text(blocks[-1]["input"])[:-1]
+        for index, block in enumerate(blocks):
+            self._start(index, block)
 
     def event(self, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
@@ -82,7 +88,7 @@ class MessagesDecoder(Decoder):
         if start["type"] == "tool_use":
             block.call, self._calls = self._calls, self._calls + 1
             arguments = "" if start.get("input") in (None, {}) else as_text(start["input"])
-            self.events.append(CallDelta(block.call, start.get("id") or "", start.get("name") or "", arguments))
+            self.events.append(CallDelta(block.call, as_id(start.get("id")), start.get("name") or "", arguments))
         elif start["type"] in ("text", "thinking"):
             self._emit(block, start["type"], start.get(start["type"]))
 
@@ -109,11 +115,14 @@ class MessagesDecoder(Decoder):
     def _usage(self, usage: Json | None) -> None:
         if not usage:
             return
-        self._counts |= {name: value for name, value in usage.items() if value is not None}  # counts are cumulative
+        # Counts are cumulative, so a later zero only stands in for one that is not repeated.
+        self._counts |= {k: v for k, v in usage.items() if v or (v is not None and k not in self._counts)}
         fresh, read, written, output = (
             count(self._counts.get(f"{name}_tokens"))
             for name in ("input", "cache_read_input", "cache_creation_input", "output")
         )
+        if not (fresh or read or written or output):
+            return
         self.events.append(
             Usage(
                 input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
@@ -138,14 +147,14 @@ class MessagesCodec(Codec):
     def encode(self, group: Sequence[Message]) -> list[Json]:
         first = group[0]
         if first.role == "assistant":
-            return [{"role": "assistant", "content": self._assistant(first) or _blocks(EMPTY_REPLY)}]
+            return [{"role": "assistant", "content": self._assistant(first)}]
         if first.role != "tool":
-            return [{"role": "user", "content": _blocks(first.content)}]
+            return [{"role": "user", "content": _blocks(first.content) or _blocks(EMPTY_INPUT)}]
         results = [
             {
                 "type": "tool_result",
                 "tool_use_id": self.call_id(result.tool_call_id),
-                "content": result.content if isinstance(result.content, str) else _blocks(result.content),
+                "content": _result(result.content) or EMPTY_INPUT,
                 **({"is_error": True} if result.is_error else {}),
             }
             for result in group
@@ -171,7 +180,11 @@ class MessagesCodec(Codec):
                 blocks.append(block)
             elif not self.profile.signed_reasoning_only:
                 blocks.append(block | {"signature": ""})
-        return [*blocks, *text, *calls]
+        blocks += [*text, *calls]
+        is_paused = message.turn and message.turn.stop_reason == "pause"
+        if not blocks or (blocks[-1]["type"] in ("thinking", "redacted_thinking") and not is_paused):
+            blocks += _blocks(EMPTY_REPLY)  # a finished turn cannot end in thinking
+        return blocks
 
     def tool(self, spec: ToolSpec) -> Json:
         tool: Json = {"name": self.name(spec.name), "description": spec.description, "input_schema": spec.parameters}
@@ -185,6 +198,10 @@ class MessagesCodec(Codec):
         if parallel is not None and kind != "none":
             field["disable_parallel_tool_use"] = not parallel
         return {"tool_choice": field}
+
+
+def _result(content: Content) -> str | list[Json]:
+    return content if isinstance(content, str) and not content.isspace() else _blocks(content)
 
 
 def _blocks(content: Content) -> list[Json]:

@@ -28,6 +28,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     # Parameters
     defaults: Json = {}
     body: Json = {}
+    stream_body: Json = {}
     renames: dict[str, str] = {}
     refuses: tuple[str, ...] = ()
     refuses_while_reasoning: tuple[str, ...] = ()
@@ -57,7 +58,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     # Tools and history
     dialect: str = ""
     result_template: str = ""
-    call_id_pattern: str = r"[\s\S]{1,40}"
+    call_id_pattern: str = r"[\s\S]{1,64}"
     strict_schemas: Literal["none", "openai", "anthropic"] = "openai"
     one_system_message: bool = False
     refuses_user_after_tool: bool = False

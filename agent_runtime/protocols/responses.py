@@ -7,7 +7,7 @@ import msgspec
 from agent_runtime.errors import RetryableError
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Content, Json, Message, Text, ToolSpec, Usage
-from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, arguments_text, as_text, count
+from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, arguments_text, as_id, as_text, count
 from agent_runtime.protocols.profile import Profile
 
 _ITEM_OF_DELTA = {
@@ -66,6 +66,9 @@ class ResponsesDecoder(Decoder):
             self._add(event["item"], index)
         elif kind == "response.output_item.done":
             self._complete(event["item"], index)
+        elif kind == "response.function_call_arguments.done":
+            if open_call := self._find("function_call", index, event.get("item_id")):
+                open_call.data["arguments"] = event.get("arguments")
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
             self._end({"status": kind.removeprefix("response."), **event["response"]})
         elif kind == "error" or event.get("error"):
@@ -87,7 +90,7 @@ class ResponsesDecoder(Decoder):
         self._items.append(item := _Item(data, index))
         if item.kind == "function_call":
             item.call, self._calls = self._calls, self._calls + 1
-            self.events.append(CallDelta(item.call, data.get("call_id") or "", data.get("name") or ""))
+            self.events.append(CallDelta(item.call, as_id(data.get("call_id")), data.get("name") or ""))
         return item
 
     def _emit(self, item: _Item, text: str) -> None:
@@ -105,16 +108,17 @@ class ResponsesDecoder(Decoder):
     def _complete(self, data: Json, index: int | None) -> None:
         """Takes an item's final form, and emits whatever of it was not streamed."""
         item = self._find(data["type"], index, data.get("call_id") or data.get("id")) or self._add(data, index)
+        text = _text_of(data)
         if item.kind == "function_call":
             if data.get("name") and not item.data.get("name"):
-                self.events.append(CallDelta(item.call, data.get("call_id") or "", data["name"]))
-            self._emit(item, _text_of(data).removeprefix("".join(item.pieces)))
+                self.events.append(CallDelta(item.call, as_id(data.get("call_id")), data["name"]))
+            self._emit(item, text.removeprefix("".join(item.pieces)))
         elif not item.pieces:
-            self._emit(item, _text_of(data))
+            self._emit(item, text)
         item.data, item.done = data, True
 
     def _end(self, response: Json) -> None:
-        if usage := response.get("usage"):
+        if (usage := response.get("usage")) and (usage.get("input_tokens") or usage.get("output_tokens")):
             inputs, outputs = usage.get("input_tokens_details") or {}, usage.get("output_tokens_details") or {}
             self.events.append(
                 Usage(
@@ -136,6 +140,9 @@ class ResponsesDecoder(Decoder):
                 done.remove(data["type"])
             else:
                 self._complete(data, index)
+        for item in self._items:  # a call that was never closed may hold its arguments all the same
+            if item.kind == "function_call" and not (item.done or item.pieces):
+                self._emit(item, _text_of(item.data))
         self._provider_stop = status
         if status == "incomplete":
             self._provider_stop = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"

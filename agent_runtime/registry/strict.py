@@ -7,7 +7,17 @@ from agent_runtime.messages import Json
 from agent_runtime.registry.schemas import map_children, walk
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems")
-_NOWHERE = ("uniqueItems", "minLength", "maxLength", "minProperties", "maxProperties", "pattern", "format", "default")
+_NOWHERE: tuple[str, ...] = (
+    "uniqueItems",
+    "minLength",
+    "maxLength",
+    "minProperties",
+    "maxProperties",
+    "pattern",
+    "format",
+    "default",
+)
+_NOWHERE += ("dependentRequired", "dependentSchemas", "dependencies", "unevaluatedProperties", "unevaluatedItems")
 _INEXPRESSIBLE = ("patternProperties", "propertyNames", "prefixItems", "allOf", "not", "if", "contains")
 
 
@@ -26,7 +36,7 @@ class StrictSchemas:
         nodes = list(walk(strict))
         fields = [(node, name, field) for node, _ in nodes for name, field in node.get("properties", {}).items()]
         if self._mode == "openai":
-            if len(fields) > 5000 or max(depth for _, depth in nodes) > 10:
+            if len(fields) > 5000 or max(depth for node, depth in nodes if "properties" in node) > 10:
                 raise ValueError("it has more than 10 levels or 5,000 properties")
             return strict
         if "$defs" in strict:
@@ -45,10 +55,12 @@ class StrictSchemas:
     def _closed(self, schema: Json, top: bool = False) -> Json:
         if keyword := next((key for key in _INEXPRESSIBLE if key in schema), None):
             raise ValueError(f"it uses {keyword}")
-        is_object = "properties" in schema or schema.get("type") == "object"
+        is_object = "properties" in schema or "object" in schema.get("type", ())
         is_open = is_object and (schema.get("additionalProperties") or not (top or "properties" in schema))
-        values = schema.get("properties", {}).values()
-        if is_open or True in values or not schema.keys() & {"type", "anyOf", "oneOf", "enum", "const", "$ref"}:
+        children = [*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *schema.get("oneOf", ())]
+        if not all(isinstance(child, dict) for child in (*children, schema.get("items", {}))):
+            raise ValueError("it has true, false or a list in place of a schema")
+        if is_open or not schema.keys() & {"type", "anyOf", "oneOf", "enum", "const", "$ref"}:
             raise ValueError("it takes values of any shape")
         node = map_children(schema, self._closed)
         if "oneOf" in node:
@@ -57,6 +69,8 @@ class StrictSchemas:
         unsupported = _NOWHERE + (_BOUNDS if self._mode == "anthropic" else ())
         if moved := {key: node.pop(key) for key in unsupported if key in node}:
             node["description"] = f"{node.get('description', '')} {json.dumps(moved, ensure_ascii=False)}".lstrip()
+        if "array" in node.get("type", ()) and "items" not in node:
+            raise ValueError("it takes values of any shape")
         if is_object:
             node["additionalProperties"] = False
         if is_object and self._mode == "openai":  # all must be required, so null stands for "left out"
@@ -71,6 +85,8 @@ def _or_null(schema: Json) -> Json:
 
 
 def _takes_null(schema: Json) -> bool:
+    if "enum" in schema:
+        return None in schema["enum"]
     return "null" in schema.get("type", ()) or any(map(_takes_null, _branches(schema)))
 
 
