@@ -25,10 +25,14 @@ from agent_runtime.models.transport import PreparedRequest
 from agent_runtime.registry.context import ToolContext
 from agent_runtime.registry.loading import load_tools
 from agent_runtime.registry.tool import Tool, tool
+from agent_runtime.runs.batch import run_batch, run_batch_sync
+from agent_runtime.runs.progress import Progress
+from agent_runtime.runs.run import BatchStopped, Run
 
 __all__ = [
     "Agent",
     "AgentRuntimeError",
+    "BatchStopped",
     "CallDelta",
     "Config",
     "ContextOverflowError",
@@ -45,9 +49,11 @@ __all__ = [
     "ParameterWarning",
     "Params",
     "PreparedRequest",
+    "Progress",
     "ReasoningDelta",
     "Restarted",
     "RetryableError",
+    "Run",
     "ScriptedModel",
     "StoreError",
     "Text",
@@ -66,5 +72,7 @@ __all__ = [
     "load_tools",
     "parse_reply",
     "register_dialect",
+    "run_batch",
+    "run_batch_sync",
     "tool",
 ]

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import mimetypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -127,21 +127,19 @@ class Tokens(Struct, frozen=True, kw_only=True):
 class Setup:
     """The model, parameters and tools of a request. Turns share one, and a stored turn holds only its `id`."""
 
-    def __init__(self, *, model: str, protocol: str, dialect: str | None, params: Json, tools: Sequence[ToolSpec]):
+    def __init__(
+        self, *, model: str, protocol: str, dialect: str | None, params: Json, tools: Sequence[ToolSpec], id: str = ""
+    ):
         self.model = model
         self.protocol = protocol
         self.dialect = dialect
         self.params = params
         self.tools = tuple(tools)
-        self.id = hashlib.sha256(msgspec.json.encode(self.to_dict(), order="sorted")).hexdigest()[:16]
+        self.id = id or hashlib.sha256(msgspec.json.encode(self.to_dict(), order="sorted")).hexdigest()[:16]
 
     def to_dict(self, *, with_tools: bool = True) -> Json:
         data = {"model": self.model, "protocol": self.protocol, "dialect": self.dialect, "params": self.params}
         return data | {"tools": to_plain(self.tools)} if with_tools else data
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "tools": msgspec.convert(data["tools"], list[ToolSpec])})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Setup) and other.id == self.id

@@ -51,7 +51,6 @@ class Episode:
         self.scores: dict[str, float | None] = {}
         self.output: Any = None  # the answer as the type that the agent asked for
 
-        self._steps: list[Step] = []
         self._end: End | None = None
         self._started_calls: set[str] = set()
         self._turns_since_user = 0
@@ -127,7 +126,6 @@ class Episode:
             self._append(step)
 
     def _append(self, step: Step) -> None:
-        self._steps.append(step)
         self._end = None
         if isinstance(step, Message):
             self._add_message(step)

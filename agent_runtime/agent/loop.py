@@ -39,10 +39,10 @@ Event = ModelEvent | MessageAdded | Finished
 
 class Recorder(Protocol):
     def record(self, episode: Episode, step: Step) -> Awaitable[object]:
-        """Takes a step at once. The loop acts on it only after the result has been awaited."""
+        """Takes a step at once; the result is ready when it is stored. Steps taken together are stored together."""
 
-    def may_continue(self, episode: Episode) -> Awaitable[object] | None:
-        """Asked before each model request; the loop waits for whatever this returns."""
+    def checkpoint(self) -> None:
+        """Called before new work starts. It may raise, which leaves the episode unfinished and loses nothing."""
 
 
 class Loop:
@@ -70,8 +70,10 @@ class Loop:
         episode.model, episode.tools = self._agent.model.name, self._agent._specs
         position = log_position.set((episode.id, episode.turns))
         try:
-            for message in opening:
-                await self.add(message)
+            await self._record(*opening)  # all or nothing: half an opening could not be resumed
+            if not (transport := self._agent.model._transport).ready:
+                await transport.warm_up()
+                self._clock = time.monotonic() - episode.seconds  # loading a model is not the episode's time
             end = await self._run_to_end()
             await self._record(replace(end, discarded=self._unbilled))
             log("info", "episode_end", status=end.status, stop_reason=end.stop_reason, error=end.error)
@@ -122,9 +124,8 @@ class Loop:
 
     async def _take_turn(self, *, may_call: bool) -> None:
         episode = self._episode
-        if self._recorder and (hold := self._recorder.may_continue(episode)):
-            await hold
-            self._clock = time.monotonic() - episode.seconds  # being held is not the episode's time
+        if self._recorder:
+            self._recorder.checkpoint()
         # A forced call is forced once; otherwise the model could never answer.
         choice = "auto" if self._forces_call and episode._turns_since_user else None
         log_position.set((episode.id, episode.turns + 1))
@@ -139,6 +140,8 @@ class Loop:
 
     async def _answer(self, calls: list[ToolCall]) -> bool:
         """Whether every call now has its result."""
+        if self._recorder:
+            self._recorder.checkpoint()
         if started := self._episode._started_calls:
             await self.refuse([call for call in calls if call.id in started], _OUTCOME_UNKNOWN)
             calls = [call for call in calls if call.id not in started]
@@ -178,12 +181,17 @@ class Loop:
 
     async def add(self, message: Message) -> None:
         await self._record(message)
-        if self._listener:
-            await self._listener(MessageAdded(message))
 
-    async def _record(self, step: Step) -> None:
-        episode = self._episode
+    async def _record(self, *steps: Step) -> None:
+        episode, stored = self._episode, None
         episode.seconds = time.monotonic() - self._clock
-        episode._append(step)
-        if self._recorder:
-            await self._recorder.record(episode, step)
+        for step in steps:
+            episode._append(step)
+            if self._recorder:
+                stored = self._recorder.record(episode, step)
+        if stored:
+            await stored
+        if self._listener:
+            for step in steps:
+                if isinstance(step, Message):
+                    await self._listener(MessageAdded(step))

@@ -3,11 +3,15 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import cyclopts
 
+from agent_runtime.cli.batch import batch
+from agent_runtime.cli.bench import bench
+from agent_runtime.cli.check import check
+from agent_runtime.cli.export import export
 from agent_runtime.cli.run import run
 from agent_runtime.cli.terminal import say
 from agent_runtime.errors import AgentRuntimeError, ParameterWarning, UsageError
@@ -19,7 +23,8 @@ app = cyclopts.App(
     version=lambda: version("agent-runtime"),
     default_parameter=cyclopts.Parameter(negative=()),
 )
-for _order, _command in enumerate((run,)):
+_COMMANDS: list[Callable[..., int | None]] = [run, batch, export, check, bench]
+for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)
 
 

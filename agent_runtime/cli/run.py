@@ -3,6 +3,9 @@
 import sys
 from contextlib import aclosing
 from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from agent_runtime.agent.agent import Agent
 from agent_runtime.agent.episode import Episode
@@ -14,7 +17,7 @@ from agent_runtime.models.inputs import Prompt
 
 
 def run(
-    prompt: str,
+    prompt: Annotated[str, Parameter(allow_leading_hyphen=True)],
     /,
     *,
     image: list[Path] | None = None,
@@ -49,8 +52,8 @@ def run(
     return int(episode.status == "failed")
 
 
-def show_request(agent: Agent, prompt: Prompt) -> int:
-    request = agent.model.prepare(agent._opening(Episode(), prompt, None), tools=agent.tools)
+def show_request(agent: Agent, prompt: Prompt, **params: Any) -> int:
+    request = agent.model.prepare(agent._opening(Episode(), prompt, None), tools=agent.tools, **params)
     emit_json({"url": request.url, "headers": request.headers, "body": request.body}, indent=2)
     return 0
 

@@ -34,6 +34,10 @@ def register_dialect(dialect: Dialect) -> None:
     add_markers(*dialect.block_ends, *dialect.markers)
 
 
+def registered_dialects() -> list[Dialect]:
+    return list(_DIALECTS.values())
+
+
 def get_dialect(name: str) -> Dialect:
     if name not in _DIALECTS:
         raise UsageError(f"unknown dialect {name!r}. {suggestion(name, _DIALECTS)}")

@@ -128,7 +128,7 @@ def _validated(tool: Tool, arguments: Json) -> Json:
 
 def _why_unusable(call: ToolCall) -> str:
     try:
-        read_arguments(call.raw or "")
+        read_arguments("" if (call.raw or "").lstrip().startswith("<") else call.raw or "")  # tags are not JSON
     except ValueError as error:
         return f"it is cut off, or its arguments are not one valid JSON object ({error})"
     return "it is cut off, or does not have the form of a call with a name and its arguments"

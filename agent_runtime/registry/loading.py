@@ -13,6 +13,7 @@ from agent_runtime.options import suggestion
 from agent_runtime.registry.tool import Tool, as_tools
 
 TOOLKIT_GROUP = "agent_runtime.toolkits"
+TOOL_FILE_PREFIX = "_tool_file_"
 
 
 def is_tool_file(source: str | Path) -> bool:
@@ -27,7 +28,7 @@ def load_tools(source: str | Path) -> list[Tool]:
             hint = suggestion(str(source), toolkits.names)
             raise UsageError(f"{source!r} is neither a toolkit nor a .py file. {hint}")
         return as_tools(toolkits[str(source)].load())
-    module = _import_file(Path(source))
+    module = import_file(Path(source))
     found = getattr(module, "TOOLS", None)
     if found is None:
         found = [value for value in vars(module).values() if isinstance(value, Tool)]
@@ -36,11 +37,11 @@ def load_tools(source: str | Path) -> list[Tool]:
     return as_tools(found)
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"{path}: no such file of tools")
     full = path.resolve()
-    name = f"_tools_{hashlib.sha256(bytes(full)).hexdigest()[:12]}"
+    name = f"{TOOL_FILE_PREFIX}{hashlib.sha256(bytes(full)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, full)
     if not (spec and spec.loader):
         raise UsageError(f"{path} is not a Python file")

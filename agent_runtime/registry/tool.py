@@ -2,6 +2,9 @@
 
 import asyncio
 import functools
+import inspect
+import pkgutil
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any, TypedDict, Unpack, overload
@@ -77,6 +80,12 @@ class Tool:
         return f"Tool({self.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if inspect.isfunction(function := self.function):
+            module = function.__module__
+            if module != "__main__" and getattr(sys.modules.get(module), function.__name__, None) is self:
+                return pkgutil.resolve_name, (f"{module}:{function.__name__}",)
+            # A function that travels by value leaves behind the globals that only its annotations name.
+            function.__annotations__ = inspect.get_annotations(function, eval_str=True)
         # Validators do not pickle, so a worker builds them again.
         names = ("function", "timeout", "max_concurrency", "max_result_chars", "sequential", "repeatable")
         options = {name: getattr(self, name) for name in names}

@@ -1,0 +1,50 @@
+"""A batch's progress: a live bar in a terminal, and a plain line now and then anywhere else."""
+
+import time
+from typing import TYPE_CHECKING
+
+from agent_runtime.cli.terminal import console, say
+from agent_runtime.runs.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+LINE_SECONDS = 10.0
+
+
+class ProgressDisplay:
+    def __init__(self, *, quiet: bool) -> None:
+        self.failed = 0
+        self._quiet = quiet
+        self._paused: str | None = None
+        self._live: Live | None = None
+        self._next_line = 0.0
+
+    def show(self, progress: Progress) -> None:
+        self.failed = progress.failed
+        if progress.paused and not self._paused:
+            say(f"Paused until the endpoint answers again: {progress.paused}", "yellow")
+        self._paused = progress.paused
+        if self._quiet:
+            return
+        if console().is_terminal:
+            self._draw(progress)
+        elif time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + LINE_SECONDS
+            say(str(progress))
+
+    def _draw(self, progress: Progress) -> None:
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+
+        if self._live is None:
+            self._live = Live(console=console(), auto_refresh=False, transient=True, redirect_stdout=False)
+            self._live.start()
+        row = Table.grid(padding=(0, 2))
+        row.add_row(ProgressBar(progress.total, progress.done + progress.failed, width=16), str(progress))
+        self._live.update(row, refresh=True)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()

@@ -1,0 +1,48 @@
+"""What must stay the same for a run to be resumed, and how to show what did not."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.messages import Json, to_plain
+
+MAX_SHOWN = 20
+_CONTEXT = 60
+
+
+def run_config(agent: Agent, prompt_template: str | None) -> Json:
+    """What shapes the episodes. Addresses, keys, rates and retries do not, and are not stored."""
+    setup = agent.model._plan(agent._specs, {}).setup.to_dict()
+    config: Json = to_plain(
+        setup
+        | {
+            "system": agent.system,
+            "answer_instruction": agent._answer_format.instruction or None,
+            "prompt_template": prompt_template,
+            "limits": asdict(agent._limits) | {"last_turn": agent._last_turn or None},
+            "tools": {tool["name"]: tool for tool in setup["tools"]},
+        }
+    )
+    return config
+
+
+def differences(old: Json, new: Json) -> str:
+    lines = list(_differences(old, new, ()))
+    more = [f"  and {len(lines) - MAX_SHOWN} more"] if len(lines) > MAX_SHOWN else []
+    return "\n".join(lines[:MAX_SHOWN] + more)
+
+
+def _differences(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            yield from _differences(old.get(key), new.get(key), (*path, key))
+    elif old != new:
+        texts = ["(none)" if value is None else msgspec.json.encode(value).decode() for value in (old, new)]
+        same = next((n for n, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)
+        start = max(0, same - _CONTEXT)
+        end = start + 2 * _CONTEXT
+        was, now = ("…" * (start > 0) + text[start:end] + "…" * (len(text) > end) for text in texts)
+        yield f"  {'.'.join(path)}: {was} -> {now}"

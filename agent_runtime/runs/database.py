@@ -1,0 +1,117 @@
+"""The store's file: its schema, and reading from it."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agent_runtime.agent.episode import FORMAT_VERSION, Episode
+from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.messages import Usage
+from agent_runtime.runs.records import StepDecoder
+
+FILE_NAME = "run.sqlite"
+APPLICATION_ID = int.from_bytes(b"agrt")
+USAGE_COLUMNS = Usage.__struct_fields__
+
+SCHEMA = (
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    "CREATE TABLE tasks (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, data BLOB NOT NULL)",
+    # Each reading of the tasks gets positions below all earlier ones, so the latest input comes first, in its order.
+    """CREATE TABLE task_order (
+        position INTEGER PRIMARY KEY, task INTEGER NOT NULL UNIQUE REFERENCES tasks,
+        place TEXT NOT NULL, copies INTEGER NOT NULL DEFAULT 1)""",
+    "CREATE TABLE shared (id TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE steps (number INTEGER PRIMARY KEY, parent INTEGER REFERENCES steps, data BLOB NOT NULL)",
+    """CREATE TABLE episodes (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL, task INTEGER NOT NULL REFERENCES tasks, rollout INTEGER NOT NULL,
+        started_at REAL NOT NULL, head INTEGER REFERENCES steps, status TEXT, stop_reason TEXT, model TEXT,
+        tools TEXT REFERENCES shared, turns INTEGER, seconds REAL,
+        input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER, cache_write_tokens INTEGER,
+        reasoning_tokens INTEGER, cost REAL, UNIQUE (task, rollout))""",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+_CHAIN = """
+    WITH RECURSIVE chain (parent, data) AS (
+        SELECT parent, data FROM steps WHERE number = ?
+        UNION ALL SELECT steps.parent, steps.data FROM steps JOIN chain ON steps.number = chain.parent)
+    SELECT data FROM chain"""
+
+
+@contextlib.contextmanager
+def store_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        full = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+        raise StoreError(f"{path}: {error}" + ("; make room on the disk" if full else "")) from None
+    except msgspec.DecodeError as error:
+        raise StoreError(f"{path} holds a damaged record: {error}") from None
+
+
+class Database:
+    """Each query is its own short transaction, so a slow reader never holds back the writer's checkpoints."""
+
+    def __init__(self, folder: Path, *, writable: bool = False) -> None:
+        self.path = folder / FILE_NAME
+        if not (writable or self.path.is_file()):
+            raise UsageError(f"{folder} is not a run's folder: it has no {FILE_NAME}")
+        address = f"{self.path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+        with store_errors(self.path):
+            self.connection = sqlite3.connect(
+                address, uri=True, timeout=30, isolation_level=None, check_same_thread=False
+            )
+            try:
+                self._check_format(writable)
+            except BaseException:
+                self.connection.close()
+                raise
+        self.decoder = StepDecoder(self.shared)
+
+    def _check_format(self, writable: bool) -> None:
+        self.is_new = not self.value("SELECT count(*) FROM sqlite_master")
+        if self.is_new and not writable:
+            raise UsageError(f"{self.path.parent} holds no run yet")
+        if not self.is_new and self.value("PRAGMA application_id") != APPLICATION_ID:
+            raise UsageError(f"{self.path} is another program's database")
+        if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
+            raise UsageError(f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}: upgrade it")
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def value(self, query: str, *parameters: object) -> Any:
+        rows = self.connection.execute(query, parameters).fetchall()
+        return rows[0][0] if rows else None
+
+    def setting(self, name: str) -> Any:
+        stored = self.value("SELECT value FROM settings WHERE name = ?", name)
+        return None if stored is None else msgspec.json.decode(stored)
+
+    def shared(self, id: str) -> bytes:
+        data: bytes = self.value("SELECT data FROM shared WHERE id = ?", id)
+        return data
+
+    def steps(self, head: int | None) -> list[bytes]:
+        return [data for (data,) in reversed(self.connection.execute(_CHAIN, (head,)).fetchall())]
+
+    def usage(self) -> Usage:
+        sums = self.connection.execute(f"SELECT {', '.join(f'sum({c})' for c in USAGE_COLUMNS)} FROM episodes")
+        return Usage(**dict(zip(USAGE_COLUMNS, sums.fetchall()[0], strict=True)))
+
+    def episode(self, number: int) -> Episode:
+        [(id, task, rollout, head, model, tools, seconds)] = self.connection.execute(
+            """SELECT episodes.id, data, rollout, head, model, tools, seconds
+            FROM episodes JOIN tasks ON tasks.number = task WHERE episodes.number = ?""",
+            (number,),
+        )
+        episode = Episode(id=id, task=msgspec.json.decode(task), rollout=rollout)
+        episode.model, episode.seconds = model, seconds
+        episode.tools = self.decoder.tools(tools) if tools else ()
+        episode._extend(self.decoder.steps(self.steps(head)))
+        return episode

@@ -1,0 +1,74 @@
+"""Streams finished episodes to a file, each exactly once however often the run is killed."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.store import Store
+
+
+class JsonlFile:
+    """The store remembers up to which step and byte the file is good; whatever lies beyond is written again.
+
+    Failed episodes go beyond that mark when the batch ends, so that a resume replaces them.
+    """
+
+    def __init__(self, store: Store, path: Path) -> None:
+        self._store, self._path = store, path
+        self._setting = f"jsonl:{os.path.relpath(path.resolve(), store.path.parent.resolve())}"
+        self._is_pipe = path.exists() and not path.is_file()
+        mark = None if self._is_pipe else store.setting(self._setting)
+        size = path.stat().st_size if path.is_file() else 0
+        if size and mark is None:
+            raise UsageError(f"{path} exists and was not written by this run; remove it, or choose another name")
+        good: tuple[int, int] = mark if mark and mark[1] <= size else (0, 0)
+        self._head, self._size = good
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = path.open("ab")
+        self._mark()
+
+    def catch_up(self) -> None:
+        query = "SELECT head, number FROM episodes WHERE head > ? AND status IN ('completed', 'limit') ORDER BY head"
+        with self._errors():
+            if not self._is_pipe:
+                self._file.truncate(self._size)
+        self.add(self._store.connection.execute(query, (self._head,)).fetchall())
+
+    def add(self, finished: Iterable[tuple[int, int]]) -> None:
+        """Takes the head and the number of stored episodes, in the order of their heads."""
+        head = self._head
+        with self._errors():
+            for self._head, number in finished:
+                self._size += self._write(number)
+            self._file.flush()
+            if self._head != head:
+                self._mark()
+
+    def add_failed(self) -> None:
+        with self._errors():
+            for (number,) in self._store.connection.execute("SELECT number FROM episodes WHERE status = 'failed'"):
+                self._write(number)
+            self._file.flush()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):  # a full disk has been reported by now
+            self._file.close()
+
+    def _write(self, number: int) -> int:
+        return self._file.write(msgspec.json.encode(self._store.episode(number).to_dict()) + b"\n")
+
+    def _mark(self) -> None:
+        self._store.set_setting(self._setting, (self._head, self._size))
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            with store_errors(self._store.path):
+                yield
+        except OSError as error:
+            raise StoreError(f"{self._path}: {error.strerror}") from None

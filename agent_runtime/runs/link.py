@@ -1,0 +1,124 @@
+"""The messages between the coordinator and a worker, and the connection that carries them."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from agent_runtime.runs.host import Assignment
+from agent_runtime.runs.records import Record
+from agent_runtime.runs.shipping import Shipment
+
+T = TypeVar("T")
+
+
+class _Message(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Begin(_Message, frozen=True):
+    shipment: Shipment
+    concurrency: int
+
+
+class Stored(_Message, frozen=True):
+    """The oldest `count` records that were not yet acknowledged are committed."""
+
+    count: int
+
+
+class Granted(_Message, frozen=True):
+    lease: int
+
+
+class Drain(_Message, frozen=True):
+    pass
+
+
+class Abort(_Message, frozen=True):
+    """Cancel the episodes, report that they have left, and exit."""
+
+
+class Ready(_Message, frozen=True):
+    error: str | None = None
+
+
+class Left(_Message, frozen=True):
+    episode: int
+
+
+class Ask(_Message, frozen=True):
+    """For a tool's slot, or for `amount` of a rate limit."""
+
+    lease: int
+    limit: int
+    amount: float
+
+
+class Release(_Message, frozen=True):
+    lease: int
+
+
+class Settle(_Message, frozen=True):
+    limit: int
+    amount: float
+
+
+class Warned(_Message, frozen=True):
+    text: str
+
+
+Command = Begin | Assignment | Stored | Granted | Drain | Abort
+Report = Ready | Record | Left | Ask | Release | Settle | Warned
+
+read_commands = msgspec.msgpack.Decoder(list[Command]).decode
+read_reports = msgspec.msgpack.Decoder(list[Report]).decode
+
+
+class Link(Protocol):
+    """Carries frames in order."""
+
+    def send(self, frame: bytes) -> None: ...
+
+    async def receive(self) -> bytes:
+        """Raises EOFError once the other side is gone."""
+
+    async def close(self) -> None: ...
+
+
+class Outbox(Generic[T]):
+    """Sends all the messages of one tick as one frame."""
+
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        self._send = send
+        self._messages: list[T] = []
+
+    def put(self, message: T) -> None:
+        if not self._messages:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._messages.append(message)
+
+    def flush(self) -> None:
+        messages, self._messages = self._messages, []
+        if messages:
+            self._send(msgspec.msgpack.encode(messages))
+
+
+class StreamLink:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    def send(self, frame: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.writelines((len(frame).to_bytes(8), frame))
+
+    async def receive(self) -> bytes:
+        try:
+            return await self._reader.readexactly(int.from_bytes(await self._reader.readexactly(8)))
+        except ConnectionError:
+            raise EOFError from None
+
+    async def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,138 @@
+"""Workers as Ray actors. They share nothing with the coordinator but the frames that Ray carries."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import AsyncIterator
+from typing import Any
+
+from agent_runtime.concurrency import cancel_and_wait
+from agent_runtime.errors import UsageError
+from agent_runtime.options import import_extra
+from agent_runtime.runs.link import Link
+from agent_runtime.runs.remote import Launch
+from agent_runtime.runs.worker import WorkerSide
+
+PLACEMENT_SECONDS = 300
+
+
+def _take_all(frames: asyncio.Queue[Any], first: Any) -> list[Any]:
+    return [first, *(frames.get_nowait() for _ in range(frames.qsize()))]
+
+
+class _Actor:
+    """The worker's end of the link, and the worker behind it."""
+
+    def __init__(self) -> None:
+        self._commands: asyncio.Queue[bytes] = asyncio.Queue()
+        self._reports: asyncio.Queue[bytes | None] = asyncio.Queue()
+
+    async def begin(self) -> None:
+        self._serving = asyncio.create_task(WorkerSide(self).serve())
+        self._serving.add_done_callback(lambda _: self._reports.put_nowait(None))
+
+    async def push(self, frames: list[bytes]) -> None:
+        for frame in frames:
+            self._commands.put_nowait(frame)
+
+    async def pull(self) -> list[bytes | None]:
+        return _take_all(self._reports, await self._reports.get())
+
+    def send(self, frame: bytes) -> None:
+        self._reports.put_nowait(frame)
+
+    async def receive(self) -> bytes:
+        return await self._commands.get()
+
+    async def close(self) -> None:
+        pass
+
+
+class _ActorLink:
+    """Keeps one call in flight each way, since Ray does not order the calls of an async actor."""
+
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
+        self._outgoing: asyncio.Queue[bytes] = asyncio.Queue()
+        self._incoming: list[bytes | None] = []
+        self._pushing = asyncio.create_task(self._push())
+
+    async def _push(self) -> None:
+        try:
+            while True:
+                await self._actor.push.remote(_take_all(self._outgoing, await self._outgoing.get()))
+        except self._ray.exceptions.RayError:
+            self._ray.kill(self._actor)  # frames are lost, so it must not go on
+
+    def send(self, frame: bytes) -> None:
+        self._outgoing.put_nowait(frame)
+
+    async def receive(self) -> bytes:
+        try:
+            self._incoming = self._incoming or await self._actor.pull.remote()
+        except self._ray.exceptions.RayError as error:
+            raise EOFError(_first_lines(error)) from None
+        if (frame := self._incoming.pop(0)) is None:
+            raise EOFError
+        return frame
+
+    async def close(self) -> None:
+        self._ray.kill(self._actor)
+        await cancel_and_wait(self._pushing)
+
+
+def _first_lines(error: Exception) -> str:
+    return " ".join(str(error).split())[:600]
+
+
+def _connect(ray: Any, address: str, workers: int | None) -> None:
+    """Blocks on purpose: the processes of a local cluster die with the thread that started them."""
+    from unittest import mock
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    local = {"include_dashboard": False, "num_cpus": workers} if address == "local" else {}
+    try:
+        # Even without a dashboard and with statistics off, Ray's API server probes cloud metadata addresses.
+        with mock.patch("ray._private.node.Node.start_api_server", create=True):
+            ray.init(address, logging_level="error", **local)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot connect to Ray at {address}: {_first_lines(error)}") from None
+    finally:
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)
+
+
+@contextlib.asynccontextmanager
+async def ray_cluster(address: str, workers: int | None) -> AsyncIterator[tuple[Launch, int]]:
+    """How to launch an actor, and how many to launch: by default, one for each CPU of the cluster."""
+    if address == "local":  # read when Ray is imported; despite its name, it keeps any cluster on loopback
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    ray = import_extra("ray", "ray")
+    if ours := not ray.is_initialized():
+        _connect(ray, address, workers)
+    try:
+        cpus = int(ray.cluster_resources().get("CPU", 0))
+        actor_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(_Actor)
+
+        async def launch() -> Link:
+            actor = actor_class.remote()
+            try:
+                async with asyncio.timeout(PLACEMENT_SECONDS):
+                    await actor.begin.remote()
+            except TimeoutError:
+                ray.kill(actor)
+                raise UsageError(
+                    f"Ray found no free CPU for a worker in {PLACEMENT_SECONDS} s; lower --workers"
+                ) from None
+            except ray.exceptions.RayError as error:
+                raise UsageError(
+                    f"a worker could not start; is agent-runtime on every node? {_first_lines(error)}"
+                ) from None
+            return _ActorLink(ray, actor)
+
+        yield launch, workers or max(1, cpus)
+    finally:
+        if ours:
+            ray.shutdown()

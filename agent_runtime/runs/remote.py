@@ -1,0 +1,149 @@
+"""The coordinator's side of workers in other processes, which it replaces when they die."""
+
+import asyncio
+import contextlib
+import warnings
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from agent_runtime.concurrency import cancel_and_wait
+from agent_runtime.errors import ParameterWarning, UsageError
+from agent_runtime.logs import log
+from agent_runtime.runs import link
+from agent_runtime.runs.coordinator import Coordinator
+from agent_runtime.runs.host import Assignment
+from agent_runtime.runs.records import Record
+
+RESTART_TRIES = 3
+
+Launch = Callable[[], Awaitable[link.Link]]
+
+
+class RemoteWorker:
+    def __init__(self, pool: "WorkerPool", connection: link.Link) -> None:
+        self._pool, self._link = pool, connection
+        self._outbox: link.Outbox[link.Command] = link.Outbox(connection.send)
+        self._leases: dict[int, asyncio.Task[None]] = {}
+        self._ready: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+        self.listening = asyncio.create_task(self._listen())
+
+    async def wait_until_ready(self) -> None:
+        if error := await self._ready:
+            raise UsageError(f"a worker could not start: {error}")
+
+    def start(self, assignment: Assignment) -> None:
+        self._outbox.put(assignment)
+
+    def drain(self) -> None:
+        self._outbox.put(link.Drain())
+
+    def abort(self) -> None:
+        self._pool.closing = True
+        self._outbox.put(link.Abort())
+
+    async def close(self) -> None:
+        await asyncio.wait([self.listening], timeout=6)
+        await cancel_and_wait(self.listening)
+
+    async def _listen(self) -> None:
+        joined = False
+        try:
+            while True:
+                reports = link.read_reports(await self._link.receive())
+                records = [report for report in reports if isinstance(report, Record)]
+                stored = None
+                for report in reports:
+                    if isinstance(report, link.Ready):
+                        self._ready.set_result(report.error)
+                        if joined := not report.error:
+                            self._pool.coordinator.joined(self)
+                    else:
+                        stored = self._take(report) or stored
+                if stored:
+                    acknowledgement = link.Stored(len(records))
+                    stored.add_done_callback(lambda _, it=acknowledgement: self._outbox.put(it))  # type: ignore[misc]
+        except EOFError as error:
+            if not self._ready.done():
+                self._ready.set_result(str(error) or "it exited")
+        finally:
+            if joined:
+                self._pool.coordinator.died(self)
+            await cancel_and_wait(*self._leases.values())
+            await self._link.close()
+
+    def _take(self, report: link.Report) -> asyncio.Future[None] | None:
+        match report:
+            case Record():
+                return self._pool.coordinator.record(report)
+            case link.Left(number):
+                self._pool.coordinator.left(self, number)
+            case link.Ask(lease):
+                self._leases[lease] = asyncio.create_task(self._grant(report))
+            case link.Release(lease):
+                self._leases.pop(lease).cancel()
+            case link.Settle(limit, amount):
+                self._pool.limits[limit].settle(amount)
+            case link.Warned(text):
+                self._pool.warn(text)
+        return None
+
+    async def _grant(self, ask: link.Ask) -> None:
+        limit = self._pool.limits[ask.limit]
+        async with contextlib.AsyncExitStack() as held:
+            await (limit.take(ask.amount) if hasattr(limit, "take") else held.enter_async_context(await limit.get()))
+            self._outbox.put(link.Granted(ask.lease))
+            await asyncio.Event().wait()  # until released
+
+
+class WorkerPool:
+    def __init__(
+        self, coordinator: Coordinator, launch: Launch, begin: link.Begin, limits: list[Any], warned: set[str]
+    ) -> None:
+        self.coordinator, self.limits = coordinator, limits
+        self.closing = False
+        self._launch, self._begin, self._warned = launch, msgspec.msgpack.encode([begin]), warned
+        self._keepers: list[asyncio.Task[None]] = []
+        self._workers: set[RemoteWorker] = set()
+
+    async def start(self, count: int) -> None:
+        """Returns when every worker has built the agent, so that what one lacks is known before any money is spent."""
+        starting = [asyncio.create_task(self._new_worker()) for _ in range(count)]
+        try:
+            workers = await asyncio.gather(*starting)
+        finally:
+            await cancel_and_wait(*starting)
+        self._keepers = [asyncio.create_task(self._keep_alive(worker)) for worker in workers]
+
+    async def close(self) -> None:
+        await cancel_and_wait(*self._keepers)
+        await cancel_and_wait(*(worker.listening for worker in self._workers))
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            warnings.warn(text, ParameterWarning, stacklevel=1)
+
+    async def _new_worker(self) -> RemoteWorker:
+        connection = await self._launch()
+        connection.send(self._begin)
+        self._workers.add(worker := RemoteWorker(self, connection))
+        worker.listening.add_done_callback(lambda _: self._workers.discard(worker))
+        await worker.wait_until_ready()
+        return worker
+
+    async def _keep_alive(self, worker: RemoteWorker) -> None:
+        failures = 0
+        while failures < RESTART_TRIES:
+            await asyncio.wait([worker.listening])
+            if self.closing or self.coordinator.stopped:
+                return
+            log("warning", "worker_died")
+            try:
+                worker, failures = await self._new_worker(), 0
+            except (UsageError, OSError) as error:
+                failures, cause = failures + 1, error
+                await asyncio.sleep(failures)
+        if sum(not keeper.done() for keeper in self._keepers) == 1:
+            self.coordinator.stop("workers", f"no worker is left: {cause}")

@@ -1,0 +1,74 @@
+"""A stored run, for reading."""
+
+import array
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent_runtime.agent.episode import Episode, Status
+from agent_runtime.errors import AgentRuntimeError
+from agent_runtime.messages import Json, Usage
+from agent_runtime.runs.database import Database, store_errors
+
+
+class Run:
+    """The run in a folder, as it is at each call: it can be read while a batch writes to it."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).absolute()
+        Database(Path(folder)).close()
+
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[Database]:
+        with contextlib.closing(Database(self.folder)) as database, store_errors(database.path):
+            yield database
+
+    def episodes(self, *, status: Status | None = None) -> Iterator[Episode]:
+        """One at a time, in the order of the tasks and then of their rollouts."""
+        query = """SELECT number FROM task_order CROSS JOIN episodes USING (task)
+            WHERE ?1 IS NULL OR status = ?1 ORDER BY position, rollout"""
+        with self._open() as database:
+            for number in array.array("q", (row[0] for row in database.connection.execute(query, (status,)))):
+                episode = database.episode(number)
+                if status in (None, episode.status):
+                    yield episode
+
+    def __iter__(self) -> Iterator[Episode]:
+        return self.episodes()
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """The number of episodes that have begun, by status."""
+        none: dict[Status, int] = {"running": 0, "completed": 0, "limit": 0, "failed": 0}
+        with self._open() as database:
+            return none | dict(database.connection.execute("SELECT status, count(*) FROM episodes GROUP BY status"))
+
+    @property
+    def usage(self) -> Usage:
+        with self._open() as database:
+            return database.usage()
+
+    @property
+    def config(self) -> Json:
+        """What the run was last started with. It holds no key and no address."""
+        with self._open() as database:
+            config: Json = database.setting("configs")[-1]
+            return config
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+
+class BatchStopped(AgentRuntimeError):
+    """A batch stopped with episodes left. `run` holds what is done, and the same call resumes.
+
+    `reason` is `max_run_cost`, `interrupted`, `store`, `workers`, or the kind of the model's error.
+    """
+
+    def __init__(self, message: str, reason: str, run: Run) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.run = run
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.reason, self.run)

@@ -1,0 +1,107 @@
+"""Gets an agent, and the code that it needs, from the coordinator to a worker."""
+
+import atexit
+import pickle
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.dialects import register_dialect, registered_dialects
+from agent_runtime.errors import UsageError
+from agent_runtime.models.model import Model
+from agent_runtime.registry.loading import TOOL_FILE_PREFIX, import_file
+from agent_runtime.runs.task_agents import TaskAgents
+
+MAX_SOURCE_BYTES = 32 * 2**20
+
+AgentSource = Agent | Callable[[], Agent]
+
+
+class Shipment(Struct, frozen=True, tag=True):
+    versions: str
+    agents: bytes
+    import_path: list[str] = []  # for a worker on this machine
+    tool_files: list[str] = []
+    sources: dict[str, bytes] = {}  # for one elsewhere
+
+
+def _versions() -> str:
+    return f"agent-runtime {version('agent-runtime')} on Python {sys.version_info[0]}.{sys.version_info[1]}"
+
+
+def pack(source: AgentSource, models: dict[str, Model], *, same_machine: bool) -> Shipment:
+    import cloudpickle
+
+    try:
+        agents = cloudpickle.dumps((source, models, registered_dialects()))
+    except Exception as error:
+        raise UsageError(
+            f"the agent cannot be sent to workers ({error}). Pass a function that builds it, "
+            "or move its tools into a module that can be imported"
+        ) from None
+    modules = {
+        name: Path(file)
+        for name, m in list(sys.modules.items())
+        if (file := getattr(m, "__dict__", {}).get("__file__"))
+    }
+    tool_files = [path for name, path in modules.items() if name.startswith(TOOL_FILE_PREFIX) and path.is_file()]
+    if same_machine:
+        return Shipment(_versions(), agents, list(map(str, sys.path)), list(map(str, tool_files)))
+    files = dict(_own_modules(modules, tool_files))
+    if sum(path.stat().st_size for path in files.values()) > MAX_SOURCE_BYTES:
+        raise UsageError(f"your own modules exceed {MAX_SOURCE_BYTES >> 20} MiB; install them on the workers instead")
+    return Shipment(_versions(), agents, sources={name: path.read_bytes() for name, path in files.items()})
+
+
+def _own_modules(modules: dict[str, Path], tool_files: list[Path]) -> Iterator[tuple[str, Path]]:
+    """The Python files that no package manager installed, by the path that imports them."""
+    for file in tool_files:  # a tool may import its neighbours only once it runs
+        yield from ((path.name, path) for path in file.parent.glob("*.py") if _is_free(path, modules))
+    library = sysconfig.get_path("stdlib")
+    for name, path in modules.items():
+        installed = {"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(library)
+        ours = name.partition(".")[0] in ("agent_runtime", "agent_runtime_tools", "__main__", "__mp_main__")
+        if path.suffix == ".py" and not (installed or ours) and path.is_file():
+            yield name.replace(".", "/") + ("/__init__.py" if path.name == "__init__.py" else ".py"), path
+
+
+def _is_free(path: Path, modules: dict[str, Path]) -> bool:
+    return path.stem not in sys.stdlib_module_names and modules.get(path.stem, path) == path
+
+
+def unpack(shipment: Shipment) -> TaskAgents:
+    if shipment.versions != _versions():
+        raise UsageError(f"the worker has {_versions()}, and the coordinator {shipment.versions}")
+    sys.path[:0] = [entry for entry in shipment.import_path if entry not in sys.path]
+    if shipment.sources:
+        folder = Path(tempfile.mkdtemp(prefix="agent-runtime-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for name, source in shipment.sources.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(source)
+        sys.path.append(str(folder))
+    for file in shipment.tool_files:
+        import_file(Path(file))
+    agent, models, dialects = pickle.loads(shipment.agents)
+    for dialect in dialects:
+        register_dialect(dialect)
+    agents = TaskAgents(agent if isinstance(agent, Agent) else agent(), models.get)
+    for model_name in (None, *models):
+        agents.require_ready(agents.for_task({"model": model_name})[0])
+    return agents
+
+
+def shared_limits(agents: TaskAgents) -> list[tuple[Any, str]]:
+    """Each limit that must hold across workers, as its owner and attribute, in the same order in every process."""
+    named = (agents.agent.model, *agents.models.values())
+    models = [model for first in named for model in (first, *first._fallbacks)]
+    places = [(model, name) for model in models for name in ("_request_rate", "_token_rate")]
+    return [*places, *((tool, "_slots") for tool in agents.agent.tools)]

@@ -1,0 +1,167 @@
+"""The one writer of a run: it takes steps from many episodes, and commits them together once a tick."""
+
+import asyncio
+import contextlib
+import secrets
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import astuple
+
+from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.messages import Usage
+from agent_runtime.runs.database import SCHEMA, USAGE_COLUMNS, Database, store_errors
+from agent_runtime.runs.records import FINISHED, Record, Summary
+
+SYNC_SECONDS = 1.0  # every commit survives the process; this often, one waits for the disk too
+
+_SUMMARY_COLUMNS = ("head", "status", "stop_reason", "model", "tools", "turns", "seconds", *USAGE_COLUMNS)
+_UPDATE = f"UPDATE episodes SET {', '.join(f'{column} = ?' for column in _SUMMARY_COLUMNS)} WHERE number = ?"
+_NOTHING_YET = Summary("running", None, None, None, 0, 0.0, Usage())
+
+
+class Entry:
+    """An episode that is being worked on."""
+
+    def __init__(self, number: int, id: str, task: int, rollout: int, head: int | None, summary: Summary) -> None:
+        self.number = number
+        self.id = id
+        self.task = task
+        self.rollout = rollout
+        self.head = head
+        self.summary = summary
+        self.failed_before = summary.status == "failed"
+        self.crashes = 0
+
+
+class Store(Database):
+    def __init__(self, folder: Path) -> None:
+        import filelock
+
+        folder.mkdir(parents=True, exist_ok=True)
+        # The system drops this lock with the process, so a killed run leaves none behind.
+        self._lock = filelock.FileLock(folder / "run.lock", blocking=False, thread_local=False)
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(f"another batch is writing to {folder}; stop it, or choose another folder") from None
+        try:
+            super().__init__(folder, writable=True)
+            with store_errors(self.path):
+                self.connection.execute("PRAGMA journal_mode = WAL")
+                self.connection.execute("PRAGMA synchronous = NORMAL")
+                self.connection.execute("PRAGMA journal_size_limit = 67108864")
+                self._last_step = 0 if self.is_new else self.value("SELECT max(number) FROM steps") or 0
+                self._last_episode = 0 if self.is_new else self.value("SELECT max(number) FROM episodes") or 0
+        except BaseException:
+            self._lock.release()
+            raise
+        self.on_failure: Callable[[StoreError], None] = lambda error: None
+        self.on_finished: Callable[[list[tuple[int, int]]], None] | None = None  # takes heads and episodes
+        self.failed = False
+        self._steps: list[tuple[int, int | None, bytes]] = []
+        self._shared: dict[str, bytes] = {}
+        self._new_episodes: list[tuple[int, str, int, int, float]] = []
+        self._changed: dict[int, Entry] = {}
+        self._waiters: list[asyncio.Future[None]] = []
+        self._sync_at = 0.0
+
+    def close(self) -> None:
+        # Without a write-ahead log the run is one file, which also opens from read-only media.
+        with contextlib.suppress(sqlite3.Error):
+            self.connection.execute("PRAGMA busy_timeout = 0")
+            self.connection.execute("PRAGMA journal_mode = DELETE")
+        super().close()
+        self._lock.release()
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with store_errors(self.path), self.connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for statement in SCHEMA if self.is_new else ():
+                connection.execute(statement)
+            yield connection
+        self.is_new = False
+
+    def set_setting(self, name: str, value: object) -> None:
+        self.connection.execute("REPLACE INTO settings VALUES (?, ?)", (name, msgspec.json.encode(value)))
+
+    def entry(self, task: int, rollout: int, *, begun: bool) -> Entry:
+        if not begun:
+            self._last_episode += 1
+            return Entry(self._last_episode, secrets.token_hex(8), task, rollout, None, _NOTHING_YET)
+        query = f"SELECT number, id, {', '.join(_SUMMARY_COLUMNS)} FROM episodes WHERE task = ? AND rollout = ?"
+        [(number, id, head, status, reason, model, tools, turns, seconds, *counts)] = self.connection.execute(
+            query, (task, rollout)
+        )
+        usage = Usage(**dict(zip(USAGE_COLUMNS, counts, strict=True)))
+        return Entry(number, id, task, rollout, head, Summary(status, reason, model, tools, turns, seconds, usage))
+
+    def append(self, entry: Entry, record: Record) -> None:
+        if not self._steps:
+            asyncio.get_running_loop().call_soon(self.flush)
+        if entry.head is None:
+            self._new_episodes.append((entry.number, entry.id, entry.task, entry.rollout, time.time()))
+        self._last_step += 1
+        self._steps.append((self._last_step, entry.head, record.step))
+        entry.head, entry.summary = self._last_step, record.summary
+        self._changed[entry.number] = entry
+        if record.shared:
+            self.add_shared(record.shared)
+        if record.guards_action:
+            self._sync_at = 0.0
+
+    def add_shared(self, shared: dict[str, bytes]) -> None:
+        self._shared |= shared
+
+    def committed(self) -> asyncio.Future[None]:
+        """Ready when all that was appended is stored. Each caller gets its own, so that one can be cancelled alone."""
+        waiter = asyncio.get_running_loop().create_future()
+        if self._steps or self.failed:
+            self._waiters.append(waiter)
+        else:
+            waiter.set_result(None)
+        return waiter
+
+    def flush(self) -> None:
+        if self.failed or not self._steps:
+            return
+        try:
+            self._write()
+            if self.on_finished:
+                changed = self._changed.values()
+                self.on_finished(sorted((e.head or 0, e.number) for e in changed if e.summary.status in FINISHED))
+        except StoreError as error:
+            self.failed = True  # the waiters are never released, so nothing acts on a step that is not stored
+            self.on_failure(error)
+            return
+        waiters, self._waiters = self._waiters, []
+        self._steps, self._shared, self._new_episodes, self._changed = [], {}, [], {}
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _write(self) -> None:
+        summaries = [
+            (entry.head, *astuple(entry.summary)[:-1], *astuple(entry.summary.usage), entry.number)
+            for entry in self._changed.values()
+        ]
+        with store_errors(self.path):
+            connection = self.connection
+            if sync := time.monotonic() >= self._sync_at:
+                connection.execute("PRAGMA synchronous = FULL")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if self._shared:
+                    connection.executemany("INSERT OR IGNORE INTO shared VALUES (?, ?)", self._shared.items())
+                if self._new_episodes:
+                    insert = "INSERT INTO episodes (number, id, task, rollout, started_at) VALUES (?, ?, ?, ?, ?)"
+                    connection.executemany(insert, self._new_episodes)
+                connection.executemany("INSERT INTO steps VALUES (?, ?, ?)", self._steps)
+                connection.executemany(_UPDATE, summaries)
+            if sync:
+                connection.execute("PRAGMA synchronous = NORMAL")
+                self._sync_at = time.monotonic() + SYNC_SECONDS

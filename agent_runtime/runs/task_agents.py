@@ -1,0 +1,100 @@
+"""The agent and the parameters for a task, which may name its own model, tools and parameters."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.models.inputs import as_messages
+from agent_runtime.models.masking import header_secrets, masked_fields
+from agent_runtime.models.model import Model
+from agent_runtime.models.params import SECRET_PARAMS, check_params
+from agent_runtime.models.profiles import providers, split_name
+from agent_runtime.options import suggestion
+from agent_runtime.registry.tool import as_tools
+
+_FOR_ANY_PROVIDER = ("stream", "max_retries", "timeouts", "record_tokens", "record_raw")
+
+
+class TaskAgents:
+    def __init__(self, agent: Agent, find_model: Callable[[str], Model | None]) -> None:
+        self.agent = agent
+        self.models: dict[str, Model] = {}  # those that tasks have named
+        self._find_model = find_model
+        self.needs_prices = False
+        self._agent_for = functools.lru_cache(maxsize=256)(self._new_agent)
+        self.require_ready = functools.lru_cache(maxsize=256)(self._check_agent)
+
+    def for_task(self, task: Json, rollout: int = 0) -> tuple[Agent, Mapping[str, Any]]:
+        tools = msgspec.json.encode(task["tools"]) if "tools" in task else None
+        agent = self._agent_for(task.get("model"), tools)
+        params: Json = dict(check_params(task["params"], "params")) if "params" in task else {}
+        # With one seed, a task's rollouts would all be the same.
+        if rollout and (seed := params.get("seed", agent.model._params.get("seed"))) is not None:
+            params["seed"] = seed + rollout
+        return agent, params
+
+    def check(self, task: Json) -> None:
+        """Raises now whatever running the task would raise before its first request."""
+        agent, params = self.for_task(task)
+        self.require_ready(agent)
+        if params:
+            if (
+                params.get("api_key")
+                or header_secrets(params.get("extra_headers", {}))
+                or masked_fields(params) != params
+            ):
+                raise UsageError("params hold a key, and tasks are stored; give the key to a named model instead")
+            agent.model._plan(agent._specs, params)
+        if "messages" in task and as_messages(task["messages"])[-1].role not in ("user", "tool"):
+            raise UsageError("its messages must end with the user's, or with a tool's result")
+        if "messages" not in task:
+            as_messages(task["prompt"])
+
+    def _new_agent(self, model_name: str | None, tools: bytes | None) -> Agent:
+        changes: Json = {}
+        if model_name:
+            if model_name not in self.models:
+                self.models[model_name] = self._find_model(model_name) or _variant(self.agent.model, model_name)
+            changes["model"] = self.models[model_name]
+        if tools is not None:
+            changes["tools"] = as_tools([self._tool(entry) for entry in msgspec.json.decode(tools)])
+        return self.agent._with(**changes) if changes else self.agent
+
+    def _check_agent(self, agent: Agent) -> None:
+        for model in (agent.model, *agent.model._fallbacks):
+            plan = model._plan(agent._specs, {})
+            model._require_key(plan)
+            model._new_history(plan)
+        if self.needs_prices:
+            agent.model._require_prices()
+
+    def _tool(self, entry: Any) -> Any:
+        """A name picks one of the agent's tools; a definition is offered without a function."""
+        known = self.agent._dispatcher.tools
+        if isinstance(entry, str) and entry not in known:
+            raise UsageError(f"the agent has no tool {entry!r}. {suggestion(entry, known)}")
+        return known[entry] if isinstance(entry, str) else entry
+
+
+def _variant(model: Model, name: str) -> Model:
+    """Another model with the run's settings. Addresses, keys and extras carry over only within one provider."""
+    prefix = model.name.partition(":")[0]
+    own_provider = prefix if prefix in providers() and model.name != model._served_name else ""
+    provider, served_name = split_name(name, has_address=True)
+    if (provider or own_provider, served_name) == (own_provider, model._served_name):
+        return model
+    if provider not in ("", own_provider) or name.partition(":")[0] == "local":
+        params = {k: v for k, v in model._params.items() if k not in (*SECRET_PARAMS, "extra_body")}
+        options: Json = {key: model._options[key] for key in _FOR_ANY_PROVIDER} | params
+        return Model(name, **options)
+    options = {**model._options, **model._params, "prices": None, "fallbacks": ()}
+    if options["base_url"]:
+        options["base_url"] = [endpoint.url for endpoint in model._endpoints]
+    variant = Model(f"{own_provider}:{served_name}" if own_provider else served_name, **options)
+    variant._request_rate, variant._token_rate = model._request_rate, model._token_rate
+    return variant

@@ -1,0 +1,82 @@
+"""A batch's tasks in the store: putting them there, and listing the episodes that are left."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.runs.changes import differences
+from agent_runtime.runs.store import Entry, Store
+from agent_runtime.runs.tasks import encode_task
+
+_POSITIONS = 2**36  # for each reading of the tasks
+_PAGE = 256
+_FIND = """SELECT number, data, position, place, copies
+    FROM tasks LEFT JOIN task_order ON task = number WHERE id = ?"""
+_UNSEEN_BY_MODEL = ("target", "metadata")
+
+
+class TaskList:
+    """The tasks of this start of the batch. Call `add` inside one transaction, so that a bad row stores nothing."""
+
+    def __init__(self, store: Store, *, allow_changes: bool, template_changed: bool) -> None:
+        self._store = store
+        self._allow_changes, self._template_changed = allow_changes, template_changed
+        self._first = (store.value("SELECT min(position) FROM task_order") or 0) - _POSITIONS
+        self.size = 0
+
+    def add(self, task: Json, place: str, *, made_id: bool) -> None:
+        execute = self._store.connection.execute
+        known = execute(_FIND, (task["id"],)).fetchone()
+        if known and made_id and known[2] < self._first + self.size:
+            execute("UPDATE task_order SET copies = copies + 1 WHERE task = ?", (known[0],))
+            task["id"] += f"-{known[4] + 1}"
+            known = execute(_FIND, (task["id"],)).fetchone()
+        data = encode_task(task)
+        if not known:
+            number = execute("INSERT INTO tasks (id, data) VALUES (?, ?)", (task["id"], data)).lastrowid
+        elif known[2] < self._first + self.size:
+            raise UsageError(f"the id {task['id']!r} is already used, on {known[3]}")
+        else:
+            number = known[0]
+            if data != known[1]:
+                self._change(number, msgspec.json.decode(known[1]), msgspec.json.decode(data))
+        execute("REPLACE INTO task_order VALUES (?, ?, ?, 1)", (self._first + self.size, number, place))
+        self.size += 1
+
+    def _change(self, number: int | None, old: Json, new: Json) -> None:
+        if old == new:
+            return
+        begun = self._store.value("SELECT 1 FROM episodes WHERE task = ?", number)
+        if begun and self._template_changed and "prompt" in old:
+            new["prompt"] = old["prompt"]
+        seen_change = begun and any(old.get(key) != new.get(key) for key in {*old, *new} - {*_UNSEEN_BY_MODEL})
+        if seen_change or not self._allow_changes:
+            advice = "Give it a new id, or use a new folder" if seen_change else "To accept that, pass --allow-changes"
+            raise UsageError(f"the task {old['id']!r} is not as it was stored:\n{differences(old, new)}\n{advice}.")
+        self._store.connection.execute("UPDATE tasks SET data = ? WHERE number = ?", (encode_task(new), number))
+
+    def finished(self, rollouts: int) -> int:
+        query = """SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
+            WHERE position < ? AND rollout < ? AND status IN ('completed', 'limit')"""
+        return int(self._store.value(query, self._first + self.size, rollouts))
+
+    def unfinished(self, rollouts: int) -> Iterator[Entry]:
+        """In order, a page at a time. Those that failed before come last, so they cannot stand in the others' way."""
+        query = """SELECT task, rollout, status FROM task_order LEFT JOIN episodes USING (task)
+            WHERE position >= ? AND position < ? ORDER BY position"""
+        end, failed = self._first + self.size, []
+        for start in range(self._first, end, _PAGE):
+            statuses: dict[int, dict[int, str]] = {}
+            for task, rollout, status in self._store.connection.execute(query, (start, min(start + _PAGE, end))):
+                statuses.setdefault(task, {})[rollout] = status
+            for task, by_rollout in statuses.items():
+                for rollout in range(rollouts):
+                    status = by_rollout.get(rollout)
+                    if status == "failed":
+                        failed.append((task, rollout))
+                    elif status in (None, "running"):
+                        yield self._store.entry(task, rollout, begun=status is not None)
+        for task, rollout in failed:
+            yield self._store.entry(task, rollout, begun=True)

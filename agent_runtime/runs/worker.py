@@ -1,0 +1,111 @@
+"""A worker's side: it runs the episodes that it is sent, and acts on a step only once the coordinator has stored it."""
+
+import asyncio
+import contextlib
+import itertools
+import warnings
+from collections import deque
+from collections.abc import AsyncIterator
+
+from agent_runtime.errors import ParameterWarning
+from agent_runtime.runs import link
+from agent_runtime.runs.host import Assignment, Host
+from agent_runtime.runs.records import Record
+from agent_runtime.runs.shipping import Shipment, shared_limits, unpack
+from agent_runtime.runs.tuning import tuned_process
+
+
+class WorkerSide:
+    def __init__(self, connection: link.Link) -> None:
+        self._link = connection
+        self.outbox: link.Outbox[link.Report] = link.Outbox(connection.send)
+        self._unstored: deque[asyncio.Future[None]] = deque()
+        self._leases: dict[int, asyncio.Future[None]] = {}
+        self._lease_numbers = itertools.count()
+
+    async def serve(self) -> None:
+        """Returns when the coordinator says so, or is gone."""
+        [begin] = link.read_commands(await self._link.receive())
+        assert isinstance(begin, link.Begin)
+        try:
+            host = await self._set_up(begin.shipment)
+        except Exception as error:
+            self.outbox.put(link.Ready(f"{type(error).__name__}: {error}"))
+            return self.outbox.flush()
+        self.outbox.put(link.Ready())
+        with contextlib.suppress(EOFError), tuned_process(begin.concurrency):
+            while all(self._obey(host, command) for command in link.read_commands(await self._link.receive())):
+                pass
+        host.abort()
+        await host.close()
+        return self.outbox.flush()
+
+    async def _set_up(self, shipment: Shipment) -> Host:
+        loop, show = asyncio.get_running_loop(), warnings.showwarning
+
+        def forward(message: Warning | str, category: type[Warning], *place: object) -> None:
+            if category is ParameterWarning:  # the coordinator says it once for all workers
+                loop.call_soon_threadsafe(self.outbox.put, link.Warned(str(message)))
+            else:
+                show(message, category, *place)  # type: ignore[arg-type]
+
+        warnings.showwarning = forward  # type: ignore[assignment]
+        agents = unpack(shipment)
+        for number, (owner, name) in enumerate(shared_limits(agents)):
+            if getattr(owner, name):
+                setattr(owner, name, _RemoteLimit(self, number))
+        if not agents.agent.model._transport.ready:
+            await agents.agent.model._transport.warm_up()
+        return Host(agents, self._store, lambda number: self.outbox.put(link.Left(number)))
+
+    def _obey(self, host: Host, command: link.Command) -> bool:
+        match command:
+            case link.Stored(count):
+                for _ in range(count):
+                    _resolve(self._unstored.popleft())
+            case Assignment():
+                host.start(command)
+            case link.Granted(lease) if lease in self._leases:
+                _resolve(self._leases[lease])
+            case link.Drain():
+                host.drain()
+        return not isinstance(command, link.Abort)
+
+    def _store(self, record: Record) -> asyncio.Future[None]:
+        self.outbox.put(record)
+        self._unstored.append(stored := asyncio.get_running_loop().create_future())
+        return stored
+
+    @contextlib.asynccontextmanager
+    async def lease(self, limit: int, amount: float) -> AsyncIterator[None]:
+        number = next(self._lease_numbers)
+        self._leases[number] = granted = asyncio.get_running_loop().create_future()
+        self.outbox.put(link.Ask(number, limit, amount))
+        try:
+            await granted
+            yield
+        finally:
+            del self._leases[number]
+            self.outbox.put(link.Release(number))
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+class _RemoteLimit:
+    """Stands in for a model's rate limit or a tool's slots, which the coordinator keeps for all workers."""
+
+    def __init__(self, worker: WorkerSide, number: int) -> None:
+        self._worker, self._number = worker, number
+
+    async def take(self, amount: float) -> None:
+        async with self._worker.lease(self._number, amount):
+            pass
+
+    def settle(self, amount: float) -> None:
+        self._worker.outbox.put(link.Settle(self._number, amount))
+
+    async def get(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return self._worker.lease(self._number, 1)

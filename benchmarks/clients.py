@@ -1,0 +1,265 @@
+"""Runs the yardstick episode with one client and prints its CPU milliseconds per turn.
+
+    python clients.py CLIENT PORT [--episodes 64] [--concurrency 32] [--stream]
+
+`bare` is a minimal loop on aiohttp and orjson: no validation, no retries, no record.
+`sdk` is the loop that people write by hand on the openai package. `ours` is `Agent.run`, `ours_sdk` the same through
+the SDK transport, and `ours_store` is `run_batch`. The rest are peers with their defaults, tracing off.
+All run on asyncio's own event loop. Each needs its own package installed; start-up and one warm-up episode are not counted.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import resource
+import tempfile
+import time
+import urllib.request
+
+from workload import TOOLS, search
+
+TASK = "Research the topic."
+SPECS = [
+    {
+        "type": "function",
+        "function": {
+            "name": tool.__name__,
+            "description": tool.__doc__,
+            "parameters": {"type": "object", "properties": {"query": {"type": "string"}, "limit": {"type": "integer"}}},
+        },
+    }
+    for tool in TOOLS
+]
+
+
+def bare(url, stream):
+    import aiohttp
+    import orjson
+
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+    async def read_stream(response):
+        thought, text, arguments, call, rest = [], [], [], None, b""
+        async for data in response.content.iter_any():
+            *events, rest = (rest + data).split(b"\n\n")
+            for event in events:
+                for choice in () if event == b"data: [DONE]" else orjson.loads(event[6:])["choices"]:
+                    delta = choice["delta"]
+                    thought.append(delta.get("reasoning_content", ""))
+                    text.append(delta.get("content", ""))
+                    for part in delta.get("tool_calls", ()):
+                        call = call or part
+                        arguments.append(part["function"]["arguments"])
+        message = {"role": "assistant", "content": "".join(text), "reasoning_content": "".join(thought)}
+        if call:
+            call["function"]["arguments"] = "".join(arguments)
+            message["tool_calls"] = [call]
+        return message
+
+    async def episode():
+        messages = [{"role": "user", "content": TASK}]
+        while True:
+            body = orjson.dumps({"model": "yardstick", "messages": messages, "tools": SPECS, "stream": stream})
+            async with session.post(url + "/chat/completions", data=body) as response:
+                if stream:
+                    message = await read_stream(response)
+                else:
+                    message = orjson.loads(await response.read())["choices"][0]["message"]
+            messages.append(message)
+            if not message.get("tool_calls"):
+                return message["content"]
+            for call in message["tool_calls"]:
+                result = await search(**orjson.loads(call["function"]["arguments"]))
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    episode.close = session.close
+    return episode
+
+
+def sdk(url, stream):
+    from openai import AsyncOpenAI
+
+    client = AsyncOpenAI(base_url=url, api_key="none")
+
+    async def reply(messages):
+        response = await client.chat.completions.create(
+            model="yardstick", messages=messages, tools=SPECS, stream=stream
+        )
+        if not stream:
+            return response.choices[0].message.model_dump(exclude_none=True)
+        text, call = "", None
+        async for chunk in response:
+            for choice in chunk.choices:
+                text += choice.delta.content or ""
+                for part in choice.delta.tool_calls or ():
+                    call = call or {
+                        "id": part.id,
+                        "type": "function",
+                        "function": {"name": part.function.name, "arguments": ""},
+                    }
+                    call["function"]["arguments"] += part.function.arguments
+        return {"role": "assistant", "content": text, **({"tool_calls": [call]} if call else {})}
+
+    async def episode():
+        messages = [{"role": "user", "content": TASK}]
+        while True:
+            messages.append(message := await reply(messages))
+            if not message.get("tool_calls"):
+                return message["content"]
+            for call in message["tool_calls"]:
+                result = await search(**json.loads(call["function"]["arguments"]))
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+    return episode
+
+
+def pydantic_ai(url, stream):
+    from pydantic_ai import Agent, UsageLimits
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    agent = Agent(OpenAIChatModel("yardstick", provider=OpenAIProvider(base_url=url, api_key="none")), tools=TOOLS)
+
+    async def drain(_, events):
+        async for _ in events:
+            pass
+
+    async def episode():
+        limits = UsageLimits(request_limit=None)
+        return (await agent.run(TASK, usage_limits=limits, event_stream_handler=drain if stream else None)).output
+
+    return episode
+
+
+def openai_agents(url, stream):
+    from agents import Agent, OpenAIChatCompletionsModel, Runner, function_tool, set_tracing_disabled
+    from openai import AsyncOpenAI
+
+    set_tracing_disabled(True)
+    model = OpenAIChatCompletionsModel("yardstick", AsyncOpenAI(base_url=url, api_key="none"))
+    agent = Agent(name="researcher", model=model, tools=[function_tool(tool) for tool in TOOLS])
+
+    async def episode():
+        if not stream:
+            return (await Runner.run(agent, TASK, max_turns=10_000)).final_output
+        result = Runner.run_streamed(agent, TASK, max_turns=10_000)
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    return episode
+
+
+def langgraph(url, stream):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    agent = create_agent(ChatOpenAI(model="yardstick", base_url=url, api_key="none", streaming=stream), TOOLS)
+
+    async def episode():
+        state = await agent.ainvoke({"messages": [("user", TASK)]}, {"recursion_limit": 10_000})
+        return state["messages"][-1].content
+
+    return episode
+
+
+def inspect_ai(url, stream):
+    """Its plain tool loop, without the evaluation log that `inspect eval` would add."""
+    from inspect_ai.model import GenerateConfig, get_model
+    from inspect_ai.tool import ToolDef
+
+    config = GenerateConfig(max_connections=10_000)
+    model = get_model("openai-api/bench/yardstick", base_url=url, api_key="none", stream=stream, config=config)
+    tools = [ToolDef(tool).as_tool() for tool in TOOLS]
+
+    async def episode():
+        return (await model.generate_loop(TASK, tools))[1].completion
+
+    return episode
+
+
+def our_agent(name="yardstick", **options):
+    from agent_runtime import Agent, Model
+
+    return Agent(Model(name, **options), tools=TOOLS, max_turns=None)
+
+
+def as_episode(agent):
+    async def episode():
+        return (await agent.run(TASK)).answer
+
+    return episode
+
+
+def ours(url, stream):
+    return as_episode(our_agent(base_url=url, stream=stream))
+
+
+def ours_sdk(url, stream):
+    os.environ["OPENAI_BASE_URL"] = url
+    return as_episode(our_agent("openai:yardstick", protocol="chat", api_key="none", stream=stream))
+
+
+def ours_store(url, stream):
+    from agent_runtime import run_batch
+
+    agent = our_agent(base_url=url, stream=stream)
+
+    async def batch(episodes, concurrency):
+        with tempfile.TemporaryDirectory(dir=".") as folder:  # on the real disk: /tmp may be memory
+            run = await run_batch(agent, [TASK] * episodes, out=folder, concurrency=concurrency)
+            assert run.counts["completed"] == episodes
+
+    batch.runs_many = True
+    return batch
+
+
+CLIENTS = {
+    client.__name__: client
+    for client in (bare, ours, ours_store, ours_sdk, sdk, pydantic_ai, openai_agents, langgraph, inspect_ai)
+}
+
+
+def turns_served(port: int) -> int:
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/count") as response:
+        return int(response.read())
+
+
+async def measure(args) -> dict:
+    episode = CLIENTS[args.client](f"http://127.0.0.1:{args.port}/v1", args.stream)
+    gate = asyncio.Semaphore(args.concurrency)
+
+    async def one():
+        async with gate:
+            assert await episode() == "done"
+
+    async def many(episodes, concurrency):
+        await asyncio.gather(*(one() for _ in range(episodes)))
+
+    run = episode if hasattr(episode, "runs_many") else many
+    await run(1, 1)
+    before, cpu, wall = turns_served(args.port), time.process_time(), time.perf_counter()
+    await run(args.episodes, args.concurrency)
+    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+    turns = turns_served(args.port) - before
+    if hasattr(episode, "close"):
+        await episode.close()
+    return {
+        "client": args.client,
+        "stream": args.stream,
+        "turns": turns,
+        "cpu_ms_per_turn": round(1000 * cpu / turns, 3),
+        "wall_s": round(wall, 2),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("client", choices=CLIENTS)
+    parser.add_argument("port", type=int)
+    parser.add_argument("--episodes", type=int, default=64)
+    parser.add_argument("--concurrency", type=int, default=32)
+    parser.add_argument("--stream", action="store_true")
+    print(json.dumps(asyncio.run(measure(parser.parse_args()))))

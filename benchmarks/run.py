@@ -1,0 +1,131 @@
+"""Runs the benchmarks and prints their tables. docs/performance.md explains each.
+
+python run.py [SECTION ...] [--rounds 5]
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+COMMAND = Path(sys.executable).with_name("agent-runtime")
+OURS = ("bare", "ours", "ours_store")
+PEERS = ("ours_sdk", "sdk", "pydantic_ai", "openai_agents", "langgraph", "inspect_ai")
+
+
+@contextlib.contextmanager
+def endpoint(*flags):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with subprocess.Popen([sys.executable, HERE / "server.py", str(port), *map(str, flags)]) as server:
+        try:
+            while server.poll() is None:
+                with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield port
+        finally:
+            server.terminate()
+
+
+def compare(title, port, episodes, rounds, *flags):
+    """`episodes` maps each client to its number. Clients take turns, so that a noisy moment hits them alike."""
+    times = {client: [] for client in episodes}
+    for _ in range(rounds):
+        for client, count in episodes.items():
+            arguments = [sys.executable, HERE / "clients.py", client, port, "--episodes", count, *flags]
+            times[client].append(json.loads(subprocess.check_output(list(map(str, arguments))))["cpu_ms_per_turn"])
+    print(f"\n{title}\n\n| Client | CPU ms a turn | Times bare | Range of that |\n|---|---|---|---|")
+    for client, own in times.items():
+        ratios = [time / bare for time, bare in zip(own, times["bare"], strict=True)]
+        spread = f"{min(ratios):.2f}–{max(ratios):.2f}"
+        print(f"| {client} | {statistics.median(own):.2f} | {statistics.median(ratios):.2f} | {spread} |", flush=True)
+
+
+def loop(rounds):
+    with endpoint() as port:
+        compare("Whole replies", port, dict.fromkeys(OURS, 384), rounds)
+        compare("Streamed", port, dict.fromkeys(OURS, 96), rounds, "--stream")
+
+
+def peers(rounds):
+    with endpoint() as port:
+        rounds = min(rounds, 3)
+        compare("Whole replies", port, dict.fromkeys(OURS, 384) | dict.fromkeys(PEERS, 32), rounds)
+        compare("Streamed", port, dict.fromkeys(OURS, 96) | dict.fromkeys(PEERS, 32), rounds, "--stream")
+
+
+def paced(rounds):
+    with endpoint("--pace", 0.002, "--turns", 10) as port:
+        compare("Streamed, a chunk a read", port, dict.fromkeys(OURS, 32), rounds, "--stream")
+
+
+def long(rounds):
+    with endpoint("--turns", 200) as port:
+        compare("200 turns, whole replies", port, dict.fromkeys(OURS, 32), min(rounds, 3))
+
+
+def batch(folder, port, tasks, *flags):
+    """Seconds and peak megabytes of the real command. It fails unless every episode completes."""
+    file = Path(folder, f"{tasks}.jsonl")
+    with file.open("w") as lines:
+        lines.writelines(json.dumps({"id": n, "prompt": f"Research topic {n}."}) + "\n" for n in range(tasks))
+    model = ["--model", "yardstick", "--base-url", f"127.0.0.1:{port}", "--max-retries", 0, "--quiet"]
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, [COMMAND, "batch", file, "--out", file.with_suffix(""), *model, *flags])))
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, "the batch failed"
+    return f"{time.perf_counter() - started:.1f} s, peak {usage.ru_maxrss // 1024:,} MB"
+
+
+def crowd(_):
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (min(20_000, hard := resource.getrlimit(resource.RLIMIT_NOFILE)[1]), hard)
+    )
+    with endpoint("--delay", 5) as port, tempfile.TemporaryDirectory(dir=".") as folder:
+        result = batch(folder, port, 5000, "--concurrency", 5000, "--tools", HERE / "workload.py")
+        print(f"\n5,000 episodes of 21 turns in flight, streamed, no retry allowed: {result}")
+
+
+def many(_):
+    with endpoint("--turns", 0) as port, tempfile.TemporaryDirectory(dir=".") as folder:
+        for label, tasks in [("\n20,000 tasks", 20_000), ("200,000 tasks", 200_000), ("Resuming those", 200_000)]:
+            print(f"{label}: {batch(folder, port, tasks, '--concurrency', 256, '--no-stream')}", flush=True)
+
+
+def startup(rounds):
+    commands = {
+        "import openai": [sys.executable, "-c", "import openai"],
+        "import agent_runtime": [sys.executable, "-c", "import agent_runtime"],
+        "agent-runtime --help": [COMMAND, "--help"],
+    }
+    times = {name: [] for name in commands}
+    for _ in range(2 * rounds + 1):
+        for name, command in commands.items():
+            started = time.perf_counter()
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            times[name].append(time.perf_counter() - started)
+    print("\n| Command | Seconds | Share of the first |\n|---|---|---|")
+    for name, own in times.items():
+        seconds = statistics.median(own)
+        print(f"| {name} | {seconds:.2f} | {seconds / statistics.median(times['import openai']):.2f} |")
+
+
+SECTIONS = {section.__name__: section for section in (startup, loop, paced, long, crowd, many, peers)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    for name in args.sections or SECTIONS:
+        SECTIONS[name](args.rounds)
