@@ -37,7 +37,7 @@ def field_secrets(fields: Mapping[str, Any]) -> Iterator[str]:
 
 
 def client_secrets(client: object) -> list[str]:
-    names = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+    names = ("api_key", "auth_token", "access_token", "_azure_ad_token", "aws_secret_key", "aws_session_token")
     return [value for name in names if isinstance(value := getattr(client, name, None), str)]
 
 

@@ -41,10 +41,10 @@ class SdkTransport(Transport):
         self.ready = False
 
     async def warm_up(self) -> None:
-        await in_thread(importlib.import_module, self._package)  # takes a second
+        sdk = await in_thread(importlib.import_module, self._package)  # takes a second
         import httpx2
 
-        self.read_errors = (httpx2.HTTPError, httpx2.StreamError, OSError)
+        self.read_errors = (httpx2.HTTPError, httpx2.StreamError, sdk.APIConnectionError, OSError)
         self.ready = True
 
     def _new_client(self, endpoint: Endpoint, key: str | None) -> Any:

@@ -22,7 +22,7 @@ _ITEM_OF_DELTA = {
 class _Item:
     def __init__(self, data: Json, index: int | None) -> None:
         self.data = data
-        self.kind: str = data["type"]
+        self.kind = msgspec.convert(data["type"], str)
         self.index = index
         self.pieces: list[str] = []
         self.part = 0

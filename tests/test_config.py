@@ -1,0 +1,139 @@
+"""agent.toml."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from agent_runtime import Config, UsageError
+from agent_runtime.agent.config import _MODEL_KEYS
+
+SAMPLE = """\
+model = "student"
+system = '''
+Sé breve.
+Cite.'''
+tools = ["calculator", "my_tools.py"]
+
+[limits]
+max_turns = 7
+last_turn = true
+
+[defaults]
+temperature = 0.1
+seed = 1
+extra_headers = { X-Team = "all", X-Gateway = "id ${GATEWAY_ID}" }
+extra_body = { options = { a = 1, b = 1 } }
+timeouts = { idle = 5, total = 50 }
+
+[models.student]
+name = "vllm:Qwen/Qwen3-8B"
+base_url = ["http://a.invalid/v1", { url = "http://b.invalid/v1", name = "served-as" }]
+temperature = 0.2
+extra_headers = { x-team = "students" }
+extra_body = { options = { b = 2 } }
+fallbacks = ["teacher"]
+
+[models.teacher]
+name = "deepseek:deepseek-chat"
+api_key = "from-file"
+"""
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.setenv("GATEWAY_ID", "42")
+    tools = "from agent_runtime import tool\n\n@tool\ndef greet():\n    return 'Hi'\n"
+    (tmp_path / "my_tools.py").write_text(tools)
+
+    def file(text):
+        (tmp_path / "agent.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "agent.toml"
+
+    return file
+
+
+@pytest.mark.parametrize("text", [SAMPLE, "\ufeff" + SAMPLE.replace("\n", "\r\n").rstrip()], ids=["plain", "windows"])
+def test_a_whole_file(text, write):
+    agent = Config(write(text)).agent()
+    assert (agent.system, [item.name for item in agent.tools]) == ("Sé breve.\nCite.", ["calculator", "greet"])
+    assert agent._limits.max_turns == 7
+    assert [endpoint.name for endpoint in agent.model._endpoints] == ["Qwen/Qwen3-8B", "served-as"]
+    assert [model.name for model in agent.model._fallbacks] == ["deepseek:deepseek-chat"]
+
+
+def test_layers(write):
+    model = Config(write(SAMPLE)).model(seed=3, extra_body={"options": {"c": 3}}, timeouts={"idle": 6})
+    request = model.prepare("Hi")
+    assert (request.body["temperature"], request.body["seed"]) == (0.2, 3)
+    assert request.body["options"] == {"a": 1, "b": 2, "c": 3}
+    assert (request.headers["x-team"], request.headers["x-gateway"]) == ("students", "id 42")
+    assert (model._timeouts.idle, model._timeouts.total) == (6, 50)
+
+
+def test_a_key_variable_beats_a_key_of_a_lower_layer(write, monkeypatch):
+    monkeypatch.setenv("OTHER_KEY", "from-variable")
+    config = Config(write(SAMPLE))
+    assert config.model("teacher")._plan((), {}).key == "from-file"
+    assert config.model("teacher", api_key_env="OTHER_KEY")._plan((), {}).key == "from-variable"
+
+
+def test_other_models_get_the_defaults_and_a_lone_one_is_chosen(write):
+    assert Config(write(SAMPLE)).model("ollama:m").prepare("Hi").body["temperature"] == 0.1
+    assert Config(write('[models.only]\nname = "ollama:m"')).model().name == "ollama:m"
+
+
+MODEL = '[models.m]\nname = "ollama:m"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('modle = "x"', "unknown key 'modle'. Did you mean 'model'"),
+        ("[limits]\nmax_turn = 3", "Did you mean 'max_turns'"),
+        ("[defaults]\ntemprature = 3", "Did you mean 'temperature'"),
+        (MODEL + 'baseurl = "x"', r"\[models.m\]: unknown key 'baseurl'. Did you mean 'base_url'"),
+        (MODEL + "timeouts = { idel = 3 }", "Did you mean 'idle'"),
+        ('model = "n"\n' + MODEL, "has no model 'n'"),
+        (MODEL + 'fallbacks = ["m"]', "lead back"),
+        (MODEL + 'extra_headers = { a = "${NOT_SET_ANYWHERE}" }', "NOT_SET_ANYWHERE"),
+        (MODEL + "extra_headers = { a = true }", "extra_headers"),
+        ('tools = "calculator"', "tools"),
+        ('[limits]\nmax_turns = "5"', "max_turns"),
+        ("[limits]\nmax_turns = 2.5", "max_turns"),
+        ("[limits]\nlast_turn = 5", "last_turn"),
+        ('model = "ollama:m"\n[defaults]\nseed = "1"', r"\[defaults\].*seed"),
+        ("model = ollama", "not valid TOML.*line 1"),
+        ('system = "é"'.encode("cp1252"), "not UTF-8"),
+        (MODEL.encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_mistakes_are_named_with_their_file(text, complaint, write):
+    with pytest.raises(UsageError, match=rf"agent\.toml.*{complaint}"):
+        Config(write(text)).agent()
+
+
+@pytest.mark.filterwarnings("ignore::agent_runtime.ParameterWarning")
+def test_a_value_of_any_type_works_or_is_a_usage_error(write):
+    refused = 0
+    for key in sorted(_MODEL_KEYS - {"name"}):
+        for value in ("5", "-1.5", "true", '"x"', "[5]", "[[]]", "{ a = 5 }", "2026-01-01"):
+            try:
+                assert Config(write(f"{MODEL}{key} = {value}")).model().prepare("Hi").body["model"] == "m"
+            except UsageError:
+                refused += 1
+    assert refused > 200
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(UsageError, match=r"nothing\.toml: No such file"):
+        Config(tmp_path / "nothing.toml")
+
+
+def test_flags_beat_the_file_in_a_dry_run(write):
+    flags = ["--config", write(SAMPLE), "--model", "teacher", "--seed", "9", "--dry-run"]
+    done = subprocess.run([sys.executable, "-m", "agent_runtime", "run", "Hi", *flags], capture_output=True, check=True)
+    request = json.loads(done.stdout)
+    assert request["url"] == "https://api.deepseek.com/chat/completions"
+    assert (request["headers"]["authorization"], request["body"]["seed"]) == ("Bearer ***", 9)
