@@ -3,7 +3,8 @@
 from agent_runtime.agent.agent import Agent
 from agent_runtime.agent.config import Config
 from agent_runtime.agent.episode import Episode
-from agent_runtime.agent.loop import Event, Finished
+from agent_runtime.agent.journal import Event, Finished
+from agent_runtime.agent.toolkits import load_tools
 from agent_runtime.dialects import Dialect, get_dialect, parse_reply, register_dialect
 from agent_runtime.errors import (
     AgentRuntimeError,
@@ -22,8 +23,9 @@ from agent_runtime.models.model import Model
 from agent_runtime.models.params import Params
 from agent_runtime.models.scripted import ScriptedModel
 from agent_runtime.models.transport import PreparedRequest
+from agent_runtime.options import import_extra
+from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.context import ToolContext
-from agent_runtime.registry.loading import load_tools
 from agent_runtime.registry.tool import Tool, tool
 from agent_runtime.runs.batch import run_batch, run_batch_sync
 from agent_runtime.runs.progress import Progress
@@ -61,6 +63,7 @@ __all__ = [
     "Timing",
     "Tokens",
     "Tool",
+    "ToolCache",
     "ToolCall",
     "ToolContext",
     "ToolError",
@@ -69,6 +72,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "get_dialect",
+    "import_extra",
     "load_tools",
     "parse_reply",
     "register_dialect",

@@ -72,7 +72,7 @@ async def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) ->
 
 def as_async(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     """A user's sync or async function as one that never blocks the event loop."""
-    if inspect.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
         return function
     return functools.partial(_call_blocking, function)
 

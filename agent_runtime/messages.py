@@ -191,6 +191,7 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
     name: str | None = None
     is_error: bool = False
     ran_with: Json | None = None  # a result's arguments, where a hook changed them
+    cached: bool | None = None  # whether a cacheable tool's result came from the tool cache
     injected: str | None = None  # why the runtime wrote this message itself
     native: Native | None = None
     turn: Turn | None = None

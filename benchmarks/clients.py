@@ -3,9 +3,9 @@
     python clients.py CLIENT PORT [--episodes 64] [--concurrency 32] [--stream]
 
 `bare` is a minimal loop on aiohttp and orjson: no validation, no retries, no record.
-`sdk` is the loop that people write by hand on the openai package. `ours` is `Agent.run`, `ours_sdk` the same through
-the SDK transport, and `ours_store` is `run_batch`. The rest are peers with their defaults, tracing off.
-All run on asyncio's own event loop. Each needs its own package installed; start-up and one warm-up episode are not counted.
+`ours` is `Agent.run`, `ours_sdk` the same through the SDK transport, and `ours_store` is `run_batch`.
+`sdk` is the loop that people write by hand on the openai package. The rest are peers with their defaults,
+tracing off. All use asyncio's own event loop. Start-up and one warm-up episode are not counted.
 """
 
 import argparse

@@ -181,7 +181,9 @@ async def test_steps_are_readable_before_anything_acts_on_them_and_a_second_writ
 async def test_the_store_grows_linearly(tmp_path):
     sizes = []
     for turns in (100, 400):
-        agent = Agent(ScriptedModel(lambda _: ToolCall("echo", {"text": "x" * 500})), tools=[echo], max_turns=turns)
+        agent = Agent(
+            ScriptedModel(lambda _: ToolCall("echo", {"text": "x" * 500})), tools=[echo], max_turns=turns, max_repeats=0
+        )
         await run_batch(agent, ["a"], out=tmp_path / str(turns))
         sizes.append((tmp_path / str(turns) / "run.sqlite").stat().st_size)
     assert 3 < sizes[1] / sizes[0] < 4.2
@@ -254,7 +256,7 @@ async def test_a_request_that_is_always_refused_stops_the_run_early(server, tmp_
     assert len(server.requests) < 24
 
 
-@pytest.mark.parametrize("status", [400, 404, 500, 502])
+@pytest.mark.parametrize("status", [400, 403, 404, 500, 502])
 @pytest.mark.parametrize("concurrency", [1, 40])
 async def test_many_bad_episodes_in_a_row_take_down_no_other(server, tmp_path, status, concurrency):
     server.replies = [lambda body: refusal(status) if prompt_of(body) in TASKS[2:30] else two_turns(body)]

@@ -212,14 +212,11 @@ async def test_an_answer_that_stays_invalid_is_a_limit():
 
 
 async def test_a_stream_gives_deltas_then_messages_then_the_episode(server):
-    server.replies = [
-        Raw([delta(content="<thi"), delta(content="nk>Hm.</think>A"), delta("stop", content="B"), sse("[DONE]")])
-    ]
+    server.replies = [Raw([delta(content="<thi"), delta("stop", content="nk>Hm.</think>AB"), sse("[DONE]")])]
     events = [event async for event in Agent(Model("m", base_url=server.url)).stream("Go.")]
     assert [type(event) for event in events] == [
         MessageAdded,
         ReasoningDelta,
-        TextDelta,
         TextDelta,
         MessageAdded,
         Finished,

@@ -2,24 +2,40 @@
 
 import asyncio
 import functools
-from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
 
 from agent_runtime.agent.answers import answer_format
 from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.journal import Event, Finished, Journal, Listener
 from agent_runtime.agent.limits import LAST_TURN_PROMPT, Limits
-from agent_runtime.agent.loop import Event, Finished, Loop
-from agent_runtime.concurrency import cancel_and_wait, run_sync
+from agent_runtime.agent.loop import Loop
+from agent_runtime.agent.subagent import SubAgent
+from agent_runtime.agent.views import ViewRules
+from agent_runtime.agent.workspace import check_attachments, naming_attachments
+from agent_runtime.concurrency import as_async, cancel_and_wait, run_sync
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, well_formed
 from agent_runtime.models.inputs import Prompt, as_messages
 from agent_runtime.models.model import Model, as_model
 from agent_runtime.models.params import Params, check_params
+from agent_runtime.options import check_keys
+from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.dispatch import BeforeCall, Dispatcher
 from agent_runtime.registry.results import result_message
-from agent_runtime.registry.tool import ToolLike, as_tools
+from agent_runtime.registry.tool import Tool, ToolLike, as_tools
 
 STREAM_BUFFER = 64  # events that the loop may be ahead of a slow consumer
+
+CheckAnswer = Callable[[str, Sequence[Message]], str | Awaitable[str | None] | None]
+
+
+class RunOptions(TypedDict, total=False):
+    episode: Episode | None  # to continue, in place
+    results: Mapping[str, Any] | None  # for its pending calls, by id
+    params: Params | None
+    files: Sequence[str | Path]  # to copy into the workspace
 
 
 class Agent:
@@ -32,64 +48,53 @@ class Agent:
         tools: Iterable[ToolLike] = (),
         system: str | None = None,
         answer: Literal["text", "tags"] | Any = "text",
+        check_answer: CheckAnswer | None = None,
         max_turns: int | None = 100,
         max_total_tokens: int | None = None,
         max_cost: float | None = None,
         max_seconds: float | None = None,
+        max_repeats: int | None = 8,
         last_turn: bool | str = False,
+        keep_results: int | None = None,
+        context_window: int | None = None,
+        summarize_at: float | None = None,
+        summary_prompt: str | None = None,
         before_call: BeforeCall | None = None,
+        tool_cache: ToolCache | str | Path | None = None,
+        workspaces: str | Path | None = None,
     ) -> None:
         self._options = {name: value for name, value in locals().items() if name not in ("self", "model", "tools")}
         self.model = as_model(model)
         self.tools = tuple(as_tools(tools))
         self.system = system
         self._specs = tuple(tool.spec for tool in self.tools)
-        self._dispatcher = Dispatcher(self.tools, before_call)
-        self._answer_format = answer_format(answer)
-        self._limits = Limits(
-            max_turns=max_turns, max_total_tokens=max_total_tokens, max_cost=max_cost, max_seconds=max_seconds
+        cache = self._options["tool_cache"] = (
+            ToolCache(tool_cache) if isinstance(tool_cache, str | Path) else tool_cache
         )
+        self._dispatcher = Dispatcher(self.tools, before_call, cache)
+        self._workspaces = self._options["workspaces"] = Path(workspaces).absolute() if workspaces else None
+        self._answer_format = answer_format(answer)
+        self._check_answer = as_async(check_answer) if check_answer else None
+        parts = (system, *dict.fromkeys(tool.instructions for tool in self.tools), self._answer_format.instruction)
+        self._system = well_formed("\n\n".join(filter(None, parts)))
+        self._limits = Limits(**{name: self._options[name] for name in Limits.__struct_fields__})
+        self._view_rules = ViewRules(**{name: self._options[name] for name in ViewRules.__struct_fields__})
         self._last_turn = LAST_TURN_PROMPT if last_turn is True else last_turn or ""
         if max_cost:
-            self.model._require_prices()
+            self._require_prices()
 
-    async def run(
-        self,
-        prompt: Prompt | None = None,
-        *,
-        episode: Episode | None = None,
-        results: Mapping[str, Any] | None = None,
-        params: Params | None = None,
-    ) -> Episode:
-        """Runs a new episode, or continues `episode` in place: with a prompt, with `results` by call id, or as it is.
+    async def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Episode:
+        """Runs a new episode, or continues `episode`: with a prompt, with `results`, or as it is.
 
         A model's failure is not raised; it ends the episode as `failed`.
         """
-        episode = episode or Episode()
-        opening = self._opening(episode, prompt, results)
-        return await Loop(self, episode, check_params(params, "params") if params else {}).run(opening)
+        return await self._begin(prompt, options, None)
 
-    def run_sync(
-        self,
-        prompt: Prompt | None = None,
-        *,
-        episode: Episode | None = None,
-        results: Mapping[str, Any] | None = None,
-        params: Params | None = None,
-    ) -> Episode:
-        return run_sync(self.run(prompt, episode=episode, results=results, params=params))
+    def run_sync(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Episode:
+        return run_sync(self.run(prompt, **options))
 
-    async def stream(
-        self,
-        prompt: Prompt | None = None,
-        *,
-        episode: Episode | None = None,
-        results: Mapping[str, Any] | None = None,
-        params: Params | None = None,
-    ) -> AsyncGenerator[Event, None]:
+    async def stream(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
         """`run` as events, the last of which is `Finished`. Closing the stream cancels the episode."""
-        episode = episode or Episode()
-        opening = self._opening(episode, prompt, results)
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         room = asyncio.Semaphore(STREAM_BUFFER)
 
@@ -97,8 +102,7 @@ class Agent:
             await room.acquire()
             events.put_nowait(event)
 
-        loop = Loop(self, episode, check_params(params or {}, "params"), listener=listener)
-        task = asyncio.create_task(loop.run(opening))
+        task = asyncio.create_task(self._begin(prompt, options, listener))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while (event := await events.get()) is not None:
@@ -107,6 +111,17 @@ class Agent:
             yield Finished(task.result())
         finally:
             await cancel_and_wait(task)
+
+    def as_tool(self, name: str, *, description: str | None = None, max_concurrency: int | None = None) -> Tool:
+        """This agent as a tool. Its episodes are stored with the caller's, and count against the caller's limits."""
+        return Tool(
+            name,
+            description=description,
+            function=SubAgent(self),
+            timeout=None,
+            max_concurrency=max_concurrency,
+            workspace=any(tool.workspace for tool in self.tools),
+        )
 
     def __repr__(self) -> str:
         return f"Agent({self.model.name!r}, tools={[tool.name for tool in self.tools]})"
@@ -117,7 +132,45 @@ class Agent:
     def _with(self, **changes: Any) -> "Agent":
         return Agent(**{"model": self.model, "tools": self.tools, **self._options, **changes})
 
-    def _opening(self, episode: Episode, prompt: Prompt | None, results: Mapping[str, Any] | None) -> list[Message]:
+    def _family(self) -> Iterator["Agent"]:
+        """This agent and those below it."""
+        yield self
+        for tool in self.tools:
+            if isinstance(tool.function, SubAgent):
+                yield from tool.function.agent._family()
+
+    def _models(self) -> list[Model]:
+        """Every model that an episode is known to be able to use."""
+        of_tools = (model for agent in self._family() for tool in agent.tools for model in tool._option_values(Model))
+        firsts = (*(agent.model for agent in self._family()), *of_tools)
+        return [model for first in firsts for model in (first, *first._fallbacks)]
+
+    def _require_prices(self) -> None:
+        for model in self._models():
+            model._require_prices()
+
+    def _begin(
+        self, prompt: Prompt | None, options: RunOptions, listener: Listener | None
+    ) -> Coroutine[Any, Any, Episode]:
+        check_keys(options, RunOptions.__annotations__, "run")
+        episode, params = options.get("episode") or Episode(), options.get("params")
+        given = options.get("files") or ()
+        files = [Path(file) for file in ([given] if isinstance(given, str | Path) else given)]
+        self._check_files(files)
+        if cache := self._dispatcher.cache:
+            cache._check()
+        opening = self._opening(episode, prompt, options.get("results"), files)
+        loop = Loop(Journal(self, episode, listener=listener), check_params(params, "params") if params else {})
+        return loop.run(opening, files)
+
+    def _check_files(self, files: Sequence[Path]) -> None:
+        if files and not any(tool.workspace for tool in self.tools):
+            raise UsageError("files are attached, but no tool can read them; add the toolkit `files` or `code`")
+        check_attachments(files)
+
+    def _opening(
+        self, episode: Episode, prompt: Prompt | None, results: Mapping[str, Any] | None, files: Sequence[Path] = ()
+    ) -> list[Message]:
         """The messages that the caller's arguments add to the log before the loop takes over."""
         waiting = {call.id: call for call in episode.pending_calls}
         messages = []
@@ -133,10 +186,11 @@ class Agent:
                 raise UsageError("give a prompt, or an episode to continue")
             return messages
         new = as_messages(prompt)
+        if files:
+            new[-1] = naming_attachments(new[-1], files)
         why = "The call has no result: the conversation went on without it."
         messages += [result_message(call, why, is_error=True, injected="no_result") for call in waiting.values()]
-        system = "\n\n".join(filter(None, (self.system, self._answer_format.instruction)))
-        if system and not episode.messages:
-            messages.append(Message("system", well_formed(system)))
+        if self._system and not episode.messages:
+            messages.append(Message("system", self._system))
         episode.output = None
         return messages + new

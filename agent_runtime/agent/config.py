@@ -4,20 +4,25 @@ import inspect
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.toolkits import load_all, with_paths_from
+from agent_runtime.agent.views import ViewRules
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
 from agent_runtime.models.params import Params
 from agent_runtime.models.profiles import NO_MODEL
 from agent_runtime.options import check_keys, convert, merge, suggestion
-from agent_runtime.registry.loading import is_tool_file, load_tools
+from agent_runtime.registry.cache import ToolCache
+from agent_runtime.registry.loading import import_file, is_tool_file
+from agent_runtime.registry.tool import Tool
 
 MAX_CONFIG_BYTES = 16 * 2**20
 
@@ -29,6 +34,7 @@ class _Limits(Struct, kw_only=True):
     max_total_tokens: Annotated[int, Meta(gt=0)] | None = None
     max_cost: Annotated[float, Meta(gt=0)] | None = None
     max_seconds: Annotated[float, Meta(gt=0)] | None = None
+    max_repeats: Annotated[int, Meta(ge=0)] | None = None
     last_turn: bool | str = False
 
 
@@ -37,7 +43,13 @@ class _File(Struct, kw_only=True):
     system: str | None = None
     answer: Literal["text", "tags"] = "text"
     tools: list[str] = []
+    toolkits: dict[str, Json] = {}
+    mcpServers: dict[str, Json] = {}
+    tool_cache: str | None = None
+    replay_only: bool = False
+    check_answer: str | None = None
     limits: Json = {}
+    context: Json = {}
     defaults: Json = {}
     models: dict[str, Json] = {}
 
@@ -51,6 +63,7 @@ class Config:
         self._file = file = convert(_read_toml(Path(path)) if path else {}, _File, self._where)
         check_keys(file.defaults, _MODEL_KEYS - {"name", "fallbacks"}, f"{path}, [defaults]")
         convert(file.limits, _Limits, f"{path}, [limits]")
+        convert(file.context, ViewRules, f"{path}, [context]")
         for name, settings in file.models.items():
             check_keys(settings, _MODEL_KEYS, f"{path}, [models.{name}]")
 
@@ -110,11 +123,38 @@ class Config:
         return settings
 
     def agent(self, model: Model | str | None = None, **options: Any) -> Agent:
-        settings: Json = {"system": self._file.system, "answer": self._file.answer, **self._file.limits, **options}
+        file = self._file
+        settings: Json = {"system": file.system, "answer": file.answer, **file.limits, **file.context}
+        if cache := self._tool_cache_path():
+            settings["tool_cache"] = ToolCache(cache, replay_only=file.replay_only)
+        if file.check_answer:
+            settings["check_answer"] = self._function(file.check_answer)
         if "tools" not in options:
-            sources = (self._folder / source if is_tool_file(source) else source for source in self._file.tools)
-            settings["tools"] = [tool for source in sources for tool in load_tools(source)]
-        return Agent(model if isinstance(model, Model) else self.model(model), **settings)
+            settings["tools"] = self._tools(self._tool_sources(), {})
+        return Agent(model if isinstance(model, Model) else self.model(model), **settings | options)
+
+    def _tool_cache_path(self) -> Path | None:
+        return self._folder / self._file.tool_cache if self._file.tool_cache else None
+
+    def _tool_sources(self) -> list[str | Path]:
+        listed = [self._folder / source if is_tool_file(source) else source for source in self._file.tools]
+        return [*listed, "mcp"] if self._file.mcpServers else listed
+
+    def _tools(self, sources: Sequence[str | Path], options: Mapping[str, Json]) -> list[Tool]:
+        """`options` are laid over the file's."""
+        own = with_paths_from(self._folder, self._file.toolkits)
+        if self._file.mcpServers:
+            own = merge(own, {"mcp": {"servers": self._file.mcpServers}})
+        return load_all(sources, merge(own, options), self.model)
+
+    def _function(self, name: str) -> Any:
+        place, _, attribute = name.rpartition(":")
+        try:
+            return getattr(
+                import_file(self._folder / place) if is_tool_file(place) else import_module(place), attribute
+            )
+        except (ImportError, AttributeError, ValueError) as error:
+            raise UsageError(f"{self._where}: {name!r} is no module:function or file.py:function ({error})") from None
 
 
 def _read_toml(path: Path) -> Json:

@@ -2,37 +2,20 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from agent_runtime.agent.projection import project
+from agent_runtime.agent.repeats import RepeatWatch
+from agent_runtime.agent.steps import ChildStep, End, Status, Step, ToolStarted, ToolTurn, View, innermost
 from agent_runtime.dialects import get_dialect
-from agent_runtime.messages import CHARS_PER_TOKEN, Json, Message, Setup, Tokens, ToolCall, ToolSpec, Usage, to_plain
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import CHARS_PER_TOKEN, Json, Message, Tokens, ToolCall, ToolSpec, Turn, Usage, to_plain
 from agent_runtime.models.inputs import unanswered
 
 FORMAT_VERSION = 1
-
-Status = Literal["running", "completed", "limit", "failed"]
-
-
-class ToolStarted(Struct, frozen=True, tag="tool_started"):
-    """A tool that must not be repeated is about to run."""
-
-    call_id: str
-
-
-class End(Struct, frozen=True, omit_defaults=True, tag="end"):
-    """The loop stopped. A later step reopens the episode. `discarded` is the usage of attempts that gave no turn."""
-
-    status: Status
-    stop_reason: str
-    answer: str | None = None
-    error: str | None = None
-    discarded: Usage | None = None
-
-
-Step = Message | ToolStarted | End
 
 
 class Episode:
@@ -45,14 +28,21 @@ class Episode:
         self.model: str | None = None
         self.tools: Sequence[ToolSpec] = ()
         self.messages: list[Message] = []
-        self.usage = Usage()
+        self.usage = Usage()  # with that of summaries, sub-agents and tools' own requests
         self.turns = 0
         self.seconds = 0.0
+        self.cache_hits = self.cache_misses = 0
         self.scores: dict[str, float | None] = {}
         self.output: Any = None  # the answer as the type that the agent asked for
+        self.subagents: dict[str, Episode] = {}  # by the id of the call that started each
+        self.workspace: Path | None = None
 
         self._end: End | None = None
+        self._views: list[tuple[int, View]] = []  # each with the number of messages before it
+        self._tool_turns: list[ToolTurn] = []
+        self._call_ids: set[str] = set()
         self._started_calls: set[str] = set()
+        self._repeats = RepeatWatch()
         self._turns_since_user = 0
         self._injected_since_user: list[str] = []
         self._tokens_spent = 0
@@ -82,6 +72,14 @@ class Episode:
     def transcript(self, dialect: str = "hermes") -> str:
         return get_dialect(dialect).transcript(self.messages, self.tools)
 
+    def shown_before(self, index: int) -> list[Message]:
+        """The messages that the model saw when it wrote `messages[index]`."""
+        if not -len(self.messages) <= index < len(self.messages):
+            raise UsageError(f"the episode has {len(self.messages)} messages, and none at {index}")
+        before = self.messages[:index]
+        views = [view for at, view in self._views if at <= len(before)]
+        return project(views[-1], before) if views else before
+
     def token_ids(self) -> list[Tokens | None]:
         """Each turn's recorded tokens, with its whole prompt written out."""
         turns: list[Tokens | None] = []
@@ -94,7 +92,12 @@ class Episode:
         return turns
 
     def to_dict(self) -> Json:
-        setups = {m.turn.setup for m in self.messages if m.turn and m.turn.setup}
+        turns = (
+            [m.turn for m in self.messages]
+            + [v.turn for _, v in self._views]
+            + [t.reply.turn for t in self._tool_turns]
+        )
+        setups = {turn.setup.id: turn.setup for turn in turns if turn and turn.setup}
         return {
             "version": FORMAT_VERSION,
             "id": self.id,
@@ -110,13 +113,13 @@ class Episode:
             "usage": asdict(self.usage),
             "turns": self.turns,
             "seconds": round(self.seconds, 3),
-            "setups": {setup.id: self._setup_dict(setup) for setup in sorted(setups, key=lambda setup: setup.id)},
+            # A setup lists its tools only where they are not the episode's.
+            "setups": {id: setup.to_dict(with_tools=setup.tools != tuple(self.tools)) for id, setup in setups.items()},
             "messages": [message.to_dict() for message in self.messages],
+            "views": [{"from": at} | _untagged(view) for at, view in self._views],
+            "tool_turns": [{"call_id": step.call_id, "reply": step.reply.to_dict()} for step in self._tool_turns],
+            "subagents": {call_id: child.to_dict() for call_id, child in self.subagents.items()},
         }
-
-    def _setup_dict(self, setup: Setup) -> Json:
-        """A setup lists its tools only where they are not the episode's."""
-        return setup.to_dict(with_tools=setup.tools != tuple(self.tools))
 
     def __repr__(self) -> str:
         return f"Episode(id={self.id!r}, status={self.status!r}, turns={self.turns}, answer={self.answer!r:.80})"
@@ -127,33 +130,63 @@ class Episode:
 
     def _append(self, step: Step) -> None:
         self._end = None
-        if isinstance(step, Message):
-            self._add_message(step)
+        if type(step) is Message:
+            (self._add_result if step.role == "tool" else self._add_message)(step)
         elif isinstance(step, ToolStarted):
             self._started_calls.add(step.call_id)
-        else:
+        elif isinstance(step, ToolTurn):
+            self._tool_turns.append(step)
+        elif isinstance(step, View):
+            summary = step.summary or (self._views[-1][1].summary if self._views else None)
+            self._views.append((len(self.messages), replace(step, summary=summary)))
+        elif isinstance(step, ChildStep):
+            self._add_child_step(step)
+        elif isinstance(step, End):
             self._end = step
+        self._count(step)
+
+    def _count(self, step: Step) -> None:
+        if type(step) is Message:
+            if step.turn:
+                self._spend_turn(step.turn)
+            elif step.cached is not None:
+                self.cache_hits += step.cached
+                self.cache_misses += not step.cached
+        elif isinstance(step, ChildStep):
+            self._count(innermost(step))
+        elif isinstance(step, ToolTurn):
+            self._count(step.reply)
+        elif isinstance(step, View) and step.turn:
+            self._spend_turn(step.turn)
+        elif isinstance(step, End) and step.discarded:
             self._spend(step.discarded)
 
+    def _spend_turn(self, turn: Turn) -> None:
+        self._spend(turn.usage)
+        if turn.discarded:
+            self._spend(turn.discarded)
+        if turn.usage.input_tokens is None:
+            chars = (turn.prompt_chars or 0) + (turn.output_chars or 0) + (turn.reasoning_chars or 0)
+            self._tokens_spent += chars // CHARS_PER_TOKEN
+
+    def _spend(self, usage: Usage) -> None:
+        self.usage += usage
+        self._tokens_spent += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+
     def _add_message(self, message: Message) -> None:
-        if message.role == "tool":
-            return self._add_result(message)
         self.messages.append(message)
+        for call in message.tool_calls:
+            self._call_ids.add(call.id)
         if message.injected:
             self._injected_since_user.append(message.injected)
         elif message.role == "user":
             self._turns_since_user, self._injected_since_user = 0, []
+            self._repeats.restart()
         if turn := message.turn:
             self.turns += 1
             self._turns_since_user += 1
-            self._spend(turn.usage)
-            self._spend(turn.discarded)
-            if turn.usage.input_tokens is None:
-                chars = (turn.prompt_chars or 0) + (turn.output_chars or 0) + (turn.reasoning_chars or 0)
-                self._tokens_spent += chars // CHARS_PER_TOKEN
             if (tokens := turn.tokens) and tokens.prompt_ids is not None:
                 self._last_ids = self._last_ids[: tokens.shared] + tokens.prompt_ids + (tokens.output_ids or ())
-        return None
 
     def _add_result(self, result: Message) -> None:
         """Results are logged as they complete, and shown in call order."""
@@ -161,14 +194,26 @@ class Episode:
         while messages[first - 1].role == "tool":
             first -= 1
         messages.append(result)
+        reply = messages[first - 1]
         if len(messages) - first > 1:
-            order: dict[str | None, int] = {call.id: n for n, call in enumerate(messages[first - 1].tool_calls)}
+            order: dict[str | None, int] = {call.id: n for n, call in enumerate(reply.tool_calls)}
             messages[first:] = sorted(messages[first:], key=lambda message: order[message.tool_call_id])
+        if len(messages) - first == len(reply.tool_calls):
+            self._repeats.add(reply, messages[first:])
 
-    def _spend(self, usage: Usage | None) -> None:
-        if usage:
-            self.usage += usage
-            self._tokens_spent += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+    def _child(self, call_id: str) -> "Episode":
+        if call_id not in self.subagents:
+            self.subagents[call_id] = Episode(
+                id=f"{self.id}.{len(self.subagents) + 1}", task=self.task, rollout=self.rollout
+            )
+        return self.subagents[call_id]
+
+    def _add_child_step(self, step: ChildStep) -> None:
+        child = self._child(step.call_id)
+        child.seconds = step.seconds
+        child._append(step.step)
+        if child.model is None and isinstance(step.step, Message) and (turn := step.step.turn):
+            child.model, child.tools = turn.model, turn.setup.tools if turn.setup else ()
 
     def _with_shared_prefix(self, reply: Message) -> Message:
         """The reply with only those prompt ids that are new, so that the log grows linearly."""
@@ -180,3 +225,7 @@ class Episode:
             pairs = enumerate(zip(ids, last, strict=False))
             shared = next((index for index, (new, old) in pairs if new != old), len(ids))
         return replace(reply, turn=replace(reply.turn, tokens=replace(tokens, shared=shared, prompt_ids=ids[shared:])))
+
+
+def _untagged(view: View) -> Json:
+    return {name: value for name, value in to_plain(view).items() if name != "type"}

@@ -93,7 +93,7 @@ def batch(
         if dry_run:
             task = work.first_task()
             agent, params = work.agents.for_task(task)
-            return show_request(agent, task.get("messages") or task["prompt"], **params)
+            return show_request(agent, task.get("messages") or task["prompt"], work.agents.files_of(task), **params)
         return _run(work, out, display, quiet=model.quiet)
 
 
@@ -149,6 +149,8 @@ def _summary(run: Run) -> str:
         facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
     if usage.cost is not None:
         facts.append(dollars(usage.cost))
+    if (hits := run.cache_hits) + (misses := run.cache_misses):
+        facts.append(f"tool cache: {hits:,} hits, {misses:,} misses")
     return " · ".join(facts)
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from agent_runtime.agent.episode import Status
+from agent_runtime.agent.steps import Status
 from agent_runtime.cli.terminal import emit_json
 from agent_runtime.errors import UsageError
 from agent_runtime.runs.database import FILE_NAME

@@ -1,7 +1,7 @@
 """An episode's events as a transcript that grows on stderr."""
 
 from agent_runtime.agent.episode import Episode
-from agent_runtime.agent.loop import Event, Finished
+from agent_runtime.agent.journal import Event, Finished
 from agent_runtime.cli.terminal import say
 from agent_runtime.dialects.base import to_json
 from agent_runtime.events import MessageAdded, ReasoningDelta, Restarted, TextDelta
@@ -71,4 +71,6 @@ def _summary(episode: Episode) -> str:
         facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
     if usage.cost is not None:
         facts.append(f"${usage.cost:.4f}")
+    if episode.cache_hits + episode.cache_misses:
+        facts.append(f"tool cache: {episode.cache_hits:,} hits, {episode.cache_misses:,} misses")
     return " · ".join(facts)

@@ -21,6 +21,7 @@ def run(
     /,
     *,
     image: list[Path] | None = None,
+    file: list[Path] | None = None,
     json: bool = False,
     dry_run: bool = False,
     model: ModelFlags = ModelFlags(),
@@ -31,16 +32,18 @@ def run(
     Args:
         prompt: The question, or - to read it from stdin.
         image: An image file to send with the prompt. Repeatable.
+        file: A file to copy into the workspace, for the toolkits files and code. Repeatable.
         json: Print the whole episode as JSON instead of the answer.
         dry_run: Print the first request's URL, headers and body, and send nothing.
     """
     agent = loop.build(model)
     parts: list[str | Image] = [sys.stdin.read() if prompt == "-" else prompt, *map(Image.from_file, image or ())]
+    files = file or []
     if dry_run:
-        return show_request(agent, parts)
+        return show_request(agent, parts, files)
     if not model.quiet and agent.model._profile.transport == "local":
         say(f"Loading {agent.model.name}. This takes a minute, and the first time a download too.", "dim")
-    episode = run_async(agent.run(parts) if model.quiet else _run_live(agent, parts))
+    episode = run_async(agent.run(parts, files=files) if model.quiet else _run_live(agent, parts, files))
     if episode.status == "failed":
         say(f"error: {episode.error}", "red")
     elif episode.status == "limit":
@@ -52,15 +55,15 @@ def run(
     return int(episode.status == "failed")
 
 
-def show_request(agent: Agent, prompt: Prompt, **params: Any) -> int:
-    request = agent.model.prepare(agent._opening(Episode(), prompt, None), tools=agent.tools, **params)
+def show_request(agent: Agent, prompt: Prompt, files: list[Path], **params: Any) -> int:
+    request = agent.model.prepare(agent._opening(Episode(), prompt, None, files), tools=agent.tools, **params)
     emit_json({"url": request.url, "headers": request.headers, "body": request.body}, indent=2)
     return 0
 
 
-async def _run_live(agent: Agent, prompt: Prompt) -> Episode:
+async def _run_live(agent: Agent, prompt: Prompt, files: list[Path]) -> Episode:
     episode, transcript = Episode(), LiveTranscript()
-    async with aclosing(agent.stream(prompt, episode=episode)) as events:
+    async with aclosing(agent.stream(prompt, episode=episode, files=files)) as events:
         async for event in events:
             transcript.show(event)
     return episode

@@ -5,15 +5,19 @@ import copy
 import itertools
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from agent_runtime.arguments import read_arguments
-from agent_runtime.concurrency import as_async, cancel_and_wait
+from agent_runtime.concurrency import as_async
 from agent_runtime.errors import ToolError
 from agent_runtime.logs import log
-from agent_runtime.messages import Json, Message, ToolCall
+from agent_runtime.messages import Content, Json, Message, ToolCall
 from agent_runtime.options import suggestion
-from agent_runtime.registry.context import EpisodeScope, ToolContext
+from agent_runtime.registry.cache import ToolCache, cache_key
+from agent_runtime.registry.context import Halt, Scope, ToolContext
 from agent_runtime.registry.results import result_message
 from agent_runtime.registry.tool import Tool
 
@@ -23,40 +27,34 @@ BeforeCall = Callable[[ToolCall, ToolContext], Verdict | Awaitable[Verdict]]
 MAX_ERROR_CHARS = 10_000
 
 
-class CallLog(Protocol):
-    async def starting(self, call: ToolCall) -> None:
-        """A tool that must not be repeated is about to run."""
-
-    async def add(self, message: Message) -> None:
-        """A call has its result."""
+_NOT_CACHED = "This call's result is not available: only calls that were recorded earlier can be answered."
 
 
 class Dispatcher:
-    def __init__(self, tools: Sequence[Tool], before_call: BeforeCall | None = None) -> None:
+    def __init__(self, tools: Sequence[Tool], before_call: BeforeCall | None, cache: ToolCache | None) -> None:
         self.tools = {tool.name: tool for tool in tools}
+        self.cache = cache
         self._before_call = as_async(before_call) if before_call else None
 
-    async def run(self, calls: Sequence[ToolCall], scope: EpisodeScope, call_log: CallLog) -> None:
+    async def run(self, calls: Sequence[ToolCall], scope: Scope) -> None:
         """Gives every call its result, except a valid call to a tool that has no function."""
         if len(calls) == 1:
-            return await self._answer(calls[0], scope, call_log)
+            return await self._answer(calls[0], scope)
         for sequential, stretch in itertools.groupby(calls, self._is_sequential):
             if sequential:
                 for call in stretch:
-                    await self._answer(call, scope, call_log)
+                    await self._answer(call, scope)
                 continue
-            tasks = [asyncio.create_task(self._answer(call, scope, call_log)) for call in stretch]
-            try:
-                await asyncio.gather(*tasks)
-            except BaseException:
-                await cancel_and_wait(*tasks)
-                raise
+            # If one call halts the episode, the others still finish and are stored.
+            for outcome in await asyncio.gather(*(self._answer(c, scope) for c in stretch), return_exceptions=True):
+                if outcome:
+                    raise outcome
         return None
 
     def _is_sequential(self, call: ToolCall) -> bool:
         return call.name in self.tools and self.tools[call.name].sequential
 
-    async def _answer(self, call: ToolCall, scope: EpisodeScope, call_log: CallLog) -> None:
+    async def _answer(self, call: ToolCall, scope: Scope) -> None:
         started = time.monotonic()
         try:
             tool, keywords, changed = await self._prepare(call, scope)
@@ -65,15 +63,17 @@ class Dispatcher:
         else:
             if tool.function is None:
                 return
-            if tool._slots:
-                async with await tool._slots.get():
-                    result = await _execute(tool, call, keywords, changed, call_log)
+            context = ToolContext(scope, call)
+            if tool.cacheable and (cache := scope.tool_cache()):
+                result = await _through_cache(cache, tool, keywords, context)
             else:
-                result = await _execute(tool, call, keywords, changed, call_log)
+                result = await _execute(tool, keywords, context)
+            if changed is not None:
+                result = replace(result, ran_with=changed)
         log("info", "tool_result", tool=call.name, is_error=result.is_error, seconds=time.monotonic() - started)
-        await call_log.add(result)
+        await scope.add(result)
 
-    async def _prepare(self, call: ToolCall, scope: EpisodeScope) -> tuple[Tool, Json, Json | None]:
+    async def _prepare(self, call: ToolCall, scope: Scope) -> tuple[Tool, Json, Json | None]:
         """The tool, its keyword arguments, and the arguments that the hook put in place of the model's."""
         tool = self.tools.get(call.name)
         if call.arguments is None and (tool or not call.name):
@@ -89,27 +89,51 @@ class Dispatcher:
                 keywords = _validated(tool, changed)
             elif verdict is not None and verdict is not True:
                 raise ToolError(f"The call was refused: {verdict or 'it is not allowed.'}")
-        if tool._context_parameter:
-            keywords[tool._context_parameter] = ToolContext(scope, call)
         return tool, keywords, changed
 
 
-async def _execute(tool: Tool, call: ToolCall, keywords: Json, changed: Json | None, call_log: CallLog) -> Message:
+async def _through_cache(cache: ToolCache, tool: Tool, keywords: Json, context: ToolContext) -> Message:
+    call = context.call
+    async with cache._slot(cache_key(tool.name, tool.cacheable, keywords)) as slot:
+        if slot.value is not None:
+            content: Content = msgspec.json.decode(slot.value, type=Content)
+            return replace(result_message(call, content), cached=True)
+        result = (
+            _failure(call, ToolError(_NOT_CACHED)) if cache.replay_only else await _execute(tool, keywords, context)
+        )
+        if context.cacheable and not result.is_error:
+            slot.value = msgspec.json.encode(result.content)
+    return replace(result, cached=False)
+
+
+async def _execute(tool: Tool, keywords: Json, context: ToolContext) -> Message:
+    if tool._slots is None:
+        return await _call(tool, keywords, context)
+    async with await tool._slots.get():
+        return await _call(tool, keywords, context)
+
+
+async def _call(tool: Tool, keywords: Json, context: ToolContext) -> Message:
     assert tool._run
+    call = context.call
+    if tool._context_parameter:
+        keywords[tool._context_parameter] = context
     if not tool.repeatable:
-        await call_log.starting(call)
+        await context._scope.starting(call)
     deadline = asyncio.timeout(tool.timeout)
     try:
         async with deadline:
             value = await tool._run(**keywords)
-        return result_message(call, value, max_chars=tool.max_result_chars, ran_with=changed)
+        return result_message(call, value, max_chars=tool.max_result_chars)
     except asyncio.CancelledError:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
-        return _failure(call, ToolError("The tool was cancelled before it finished."), changed)
-    except (Exception, SystemExit) as error:
+        return _failure(call, ToolError("The tool was cancelled before it finished."))
+    except (Exception, SystemExit, BaseExceptionGroup) as error:
+        if isinstance(error, BaseExceptionGroup) and (halts := error.subgroup(Halt)):  # from the tool's own task group
+            raise halts.exceptions[0] from None
         late = ToolError(f"The tool timed out after {tool.timeout or 0:g} s. Ask for less, or try another way.")
-        return _failure(call, late if deadline.expired() else error, changed)
+        return _failure(call, late if deadline.expired() else error)
 
 
 def _validated(tool: Tool, arguments: Json) -> Json:
@@ -139,10 +163,10 @@ def _choices(name: str, tools: Mapping[str, Tool]) -> str:
     return f"{hint} The tools are: {', '.join(tools)}." if hint.startswith("Did") else hint
 
 
-def _failure(call: ToolCall, error: BaseException, changed: Json | None = None) -> Message:
+def _failure(call: ToolCall, error: BaseException) -> Message:
     if isinstance(error, ToolError):
         text = str(error)
     else:
         text = f"The tool failed with {type(error).__name__}: {error}"
         log("debug", "tool_exception", tool=call.name, exc_info=error)
-    return result_message(call, text, is_error=True, max_chars=MAX_ERROR_CHARS, ran_with=changed)
+    return result_message(call, text, is_error=True, max_chars=MAX_ERROR_CHARS)

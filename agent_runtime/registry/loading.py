@@ -2,14 +2,18 @@
 
 import hashlib
 import importlib.util
+import inspect
 import sys
 import traceback
+import typing
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from agent_runtime.errors import UsageError
-from agent_runtime.options import suggestion
+from agent_runtime.options import check_keys, suggestion
 from agent_runtime.registry.tool import Tool, as_tools
 
 TOOLKIT_GROUP = "agent_runtime.toolkits"
@@ -20,21 +24,83 @@ def is_tool_file(source: str | Path) -> bool:
     return isinstance(source, Path) or source.lower().endswith(".py")
 
 
-def load_tools(source: str | Path) -> list[Tool]:
-    """A toolkit's tools; or a Python file's `TOOLS` list, or else every `@tool` in it."""
-    if not is_tool_file(source):
-        toolkits = entry_points(group=TOOLKIT_GROUP)
-        if source not in toolkits.names:
-            hint = suggestion(str(source), toolkits.names)
-            raise UsageError(f"{source!r} is neither a toolkit nor a .py file. {hint}")
-        return as_tools(toolkits[str(source)].load())
-    module = import_file(Path(source))
+def build_toolkit(name: str, options: Mapping[str, Any]) -> list[Tool]:
+    return Toolkit(name, _checked_options(name, options)).tools
+
+
+def tools_in_file(source: Path) -> list[Tool]:
+    """Its `TOOLS` list, or else every `@tool` in it."""
+    module = import_file(source)
     found = getattr(module, "TOOLS", None)
     if found is None:
         found = [value for value in vars(module).values() if isinstance(value, Tool)]
     if not found:
         raise UsageError(f"{source} has no tools: mark functions with @tool, or list them in TOOLS")
     return as_tools(found)
+
+
+class Toolkit:
+    """A worker builds a toolkit again, once for all its tools, which may hold indexes and connections."""
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        self.name, self.options = name, options
+        factory = find_toolkit(name)
+        self.tools = as_tools(factory(**options) if callable(factory) else factory)
+        for tool in self.tools if callable(factory) else ():
+            tool._toolkit = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Toolkit, (self.name, self.options)
+
+    def pick(self, name: str) -> Tool:
+        for tool in self.tools:
+            if tool.name == name:
+                return tool
+        raise UsageError(f"the toolkit {self.name!r} has no tool {name!r} here")
+
+
+def find_toolkit(name: str) -> Callable[..., Any] | list[Tool]:
+    toolkits = entry_points(group=TOOLKIT_GROUP)
+    if name not in toolkits.names:
+        raise UsageError(
+            f"{name!r} is neither a toolkit nor a .py file. {suggestion(name, {*toolkits.names, 'research'})}"
+        )
+    found: Callable[..., Any] | list[Tool] = toolkits[name].load()
+    return found
+
+
+def option_types(name: str) -> dict[str, Any]:
+    factory = find_toolkit(name)
+    parameters = inspect.signature(factory, eval_str=True).parameters.values() if callable(factory) else ()
+    return {parameter.name: parameter.annotation for parameter in parameters}
+
+
+def takes(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(takes(part, kind) for part in typing.get_args(annotation))
+
+
+def _checked_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    import pydantic
+
+    types, factory, where = option_types(name), find_toolkit(name), f"toolkit {name!r}"
+    check_keys(options, types, where)
+    for parameter in inspect.signature(factory).parameters.values() if callable(factory) else ():
+        if parameter.default is parameter.empty and parameter.name not in options:
+            flag = f"--{name} PATH" if parameter.name == "path" else f"--tool-option {name}.{parameter.name}=VALUE"
+            raise UsageError(f"{where} needs the option {parameter.name!r}, as in {flag}")
+    checked = {}
+    for key, value in options.items():
+        kind = Any if types[key] is inspect.Parameter.empty else types[key]
+        config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+        wants_list = isinstance(value, str) and list in map(typing.get_origin, (kind, *typing.get_args(kind)))
+        try:
+            adapter: Any = pydantic.TypeAdapter(list[kind], config=config)  # type: ignore[valid-type]
+            [checked[key]] = adapter.validate_python([[value] if wants_list else value])
+        except pydantic.ValidationError as error:
+            raise UsageError(f"{where}, option {key!r}: {error.errors()[0]['msg']}") from None
+        if isinstance(checked[key], Path):
+            checked[key] = checked[key].expanduser().absolute()
+    return checked
 
 
 def import_file(path: Path) -> ModuleType:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agent_runtime.dialects.markers import neutralise
-from agent_runtime.messages import Content, Image, Json, Message, Text, ToolCall, well_formed
+from agent_runtime.messages import Content, Image, Message, Text, ToolCall, well_formed
 
 
 def result_message(
@@ -12,7 +12,6 @@ def result_message(
     *,
     is_error: bool = False,
     max_chars: int | None = None,
-    ran_with: Json | None = None,
     injected: str | None = None,
 ) -> Message:
     content: Content
@@ -23,18 +22,20 @@ def result_message(
         content = tuple(part if isinstance(part, Image) else Text(_safe_text(part, share)) for part in value)
     else:
         content = _safe_text(value, max_chars)
-    return Message(
-        "tool", content, tool_call_id=call.id, name=call.name, is_error=is_error, ran_with=ran_with, injected=injected
-    )
+    return Message("tool", content, tool_call_id=call.id, name=call.name, is_error=is_error, injected=injected)
 
 
 def _safe_text(value: Any, max_chars: int | None) -> str:
     text = value if type(value) is str else _as_text(value)
-    if max_chars is not None and len(text) > max_chars:
-        tail = max_chars // 5  # logs and tracebacks end with what matters
-        notice = f"\n[{len(text) - max_chars:,} of {len(text):,} characters cut here]\n"
-        text = text[: max_chars - tail] + notice + text[len(text) - tail :]
-    return neutralise(well_formed(text))
+    return neutralise(well_formed(text if max_chars is None else shortened(text, max_chars)))
+
+
+def shortened(text: str, max_chars: int) -> str:
+    if len(text) <= max_chars:
+        return text
+    tail = max_chars // 5  # logs and tracebacks end with what matters
+    notice = f"\n[{len(text) - max_chars:,} of {len(text):,} characters cut here]\n"
+    return text[: max_chars - tail] + notice + text[len(text) - tail :]
 
 
 def _as_text(value: Any) -> str:

@@ -38,6 +38,8 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         documented = function.func if isinstance(function, functools.partial) else function
+        if not (inspect.isroutine(documented) or inspect.isclass(documented)) and type(documented).__call__.__doc__:
+            documented = type(documented).__call__
         docstring = docstring_parser.parse(inspect.getdoc(documented) or "")
         self.description = (docstring.description or "").strip()
         described = {parameter.arg_name: parameter.description for parameter in docstring.params}

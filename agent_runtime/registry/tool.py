@@ -7,7 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from agent_runtime.concurrency import PerLoop, as_async
 from agent_runtime.errors import UsageError
@@ -15,6 +15,8 @@ from agent_runtime.messages import Json, ToolSpec
 from agent_runtime.options import check_positive
 from agent_runtime.registry.schemas import portable
 from agent_runtime.registry.strict import without_placeholder_nulls
+
+T = TypeVar("T")
 
 
 class Tool:
@@ -33,6 +35,9 @@ class Tool:
         sequential: bool = False,
         repeatable: bool = True,
         strict: bool = False,
+        cacheable: bool | str = False,
+        workspace: bool = False,
+        instructions: str | None = None,
     ) -> None:
         # pydantic and jsonschema are slow to import, and only those who define tools need them.
         from agent_runtime.registry.signature import Signature, context_parameter
@@ -64,6 +69,10 @@ class Tool:
         self.max_result_chars = max_result_chars
         self.sequential = sequential
         self.repeatable = repeatable
+        self.cacheable = cacheable
+        self.workspace = workspace
+        self.instructions = instructions
+        self._toolkit: Any = None  # the one that built it
         self._parameters = parameters
         self._run: Callable[..., Awaitable[Any]] | None = as_async(function) if function else None
         self._slots: PerLoop[AbstractAsyncContextManager[Any]] | None = None
@@ -80,6 +89,8 @@ class Tool:
         return f"Tool({self.name!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._toolkit:
+            return type(self._toolkit).pick, (self._toolkit, self.name)
         if inspect.isfunction(function := self.function):
             module = function.__module__
             if module != "__main__" and getattr(sys.modules.get(module), function.__name__, None) is self:
@@ -87,10 +98,13 @@ class Tool:
             # A function that travels by value leaves behind the globals that only its annotations name.
             function.__annotations__ = inspect.get_annotations(function, eval_str=True)
         # Validators do not pickle, so a worker builds them again.
-        names = ("function", "timeout", "max_concurrency", "max_result_chars", "sequential", "repeatable")
+        names = {"function", *ToolOptions.__annotations__} - {"description", "strict"}
         options = {name: getattr(self, name) for name in names}
         options |= {"description": self.spec.description, "parameters": self._parameters, "strict": self.spec.strict}
         return functools.partial(Tool, self.name, **options), ()
+
+    def _option_values(self, kind: type[T]) -> list[T]:
+        return [value for value in (self._toolkit.options.values() if self._toolkit else ()) if isinstance(value, kind)]
 
     def _keywords(self, arguments: Json) -> Json:
         if self.spec.strict:
@@ -107,6 +121,9 @@ class ToolOptions(TypedDict, total=False):
     sequential: bool
     repeatable: bool
     strict: bool
+    cacheable: bool | str
+    workspace: bool
+    instructions: str | None
 
 
 @overload

@@ -17,7 +17,7 @@ from agent_runtime.models.model import Model
 from agent_runtime.options import check_keys, check_positive, check_types
 from agent_runtime.runs.changes import differences, run_config
 from agent_runtime.runs.coordinator import Coordinator
-from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.database import WORKSPACES, store_errors
 from agent_runtime.runs.host import Host
 from agent_runtime.runs.jsonl import JsonlFile
 from agent_runtime.runs.link import Begin
@@ -26,9 +26,9 @@ from agent_runtime.runs.progress import Progress, Tally
 from agent_runtime.runs.ray_workers import ray_cluster
 from agent_runtime.runs.remote import Launch, WorkerPool
 from agent_runtime.runs.run import BatchStopped, Run
-from agent_runtime.runs.shipping import AgentSource, pack, shared_limits
+from agent_runtime.runs.shipping import AgentSource, pack, shared_resources
 from agent_runtime.runs.store import Store
-from agent_runtime.runs.task_agents import TaskAgents
+from agent_runtime.runs.task_agents import Folders, TaskAgents
 from agent_runtime.runs.task_files import Rows, numbered, read_rows
 from agent_runtime.runs.task_list import TaskList
 from agent_runtime.runs.tasks import TaskReader
@@ -92,7 +92,9 @@ class Batch:
         agent = self._source() if callable(self._source) else self._source
         if not isinstance(agent, Agent):
             raise UsageError(f"run_batch takes an agent, a model, or a function that returns an agent, not {agent!r}")
-        self.agents = TaskAgents(agent, (options.get("models") or {}).get)
+        beside = Path(tasks).parent if isinstance(tasks, str | os.PathLike) else Path()
+        folders = Folders(beside.absolute(), folder.absolute() / WORKSPACES)
+        self.agents = TaskAgents(agent, (options.get("models") or {}).get, folders)
         self._tasks, self._folder, self._options = tasks, folder, options
         self._rollouts = options.get("rollouts", 1)
         self._concurrency = options.get("concurrency", DEFAULT_CONCURRENCY)
@@ -117,6 +119,9 @@ class Batch:
         options, agent = self._options, self.agents.agent
         if not (options.get("workers") or options.get("ray")):
             allow_open_files(self._concurrency)
+        for member in agent._family():
+            if cache := member._dispatcher.cache:
+                cache._check()
         config = run_config(agent, options.get("prompt_template"))
         if isinstance(self._tasks, str | os.PathLike):
             os.stat(self._tasks)  # before a folder is made for nothing
@@ -231,13 +236,13 @@ class Batch:
                     await model._transport.warm_up()
             host: Host = Host(agents, coordinator.record, lambda number: coordinator.left(host, number))
             return coordinator.joined(host)
-        shipment = pack(self._source, agents.models, same_machine=not address)
+        shipment = pack(self._source, agents, same_machine=not address)
         launch: Launch = launch_process
         if address:
             launch, count = await stack.enter_async_context(ray_cluster(address, count))
         count = min(count or 1, self._concurrency)
-        limits = [getattr(owner, name) for owner, name in shared_limits(agents)]
+        resources = [getattr(owner, name) for owner, name in shared_resources(agents)]
         warned = {f"{m.name}: {text}" for m in (agents.agent.model, *agents.models.values()) for text in m._warned}
-        pool = WorkerPool(coordinator, launch, Begin(shipment, math.ceil(self._concurrency / count)), limits, warned)
+        pool = WorkerPool(coordinator, launch, Begin(shipment, math.ceil(self._concurrency / count)), resources, warned)
         stack.push_async_callback(pool.close)
         return await pool.start(count)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.subagent import SubAgent
 from agent_runtime.messages import Json, to_plain
 
 MAX_SHOWN = 20
@@ -19,10 +20,15 @@ def run_config(agent: Agent, prompt_template: str | None) -> Json:
     config: Json = to_plain(
         setup
         | {
-            "system": agent.system,
-            "answer_instruction": agent._answer_format.instruction or None,
+            "system": agent._system or None,
+            "context": asdict(agent._view_rules),
             "prompt_template": prompt_template,
             "limits": asdict(agent._limits) | {"last_turn": agent._last_turn or None},
+            "subagents": {
+                tool.name: run_config(tool.function.agent, None)
+                for tool in agent.tools
+                if isinstance(tool.function, SubAgent)
+            },
             "tools": {tool["name"]: tool for tool in setup["tools"]},
         }
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from agent_runtime.agent.episode import End
+from agent_runtime.agent.steps import End
 from agent_runtime.concurrency import cancel_and_wait
 from agent_runtime.errors import StoreError
 from agent_runtime.models.model import Model
@@ -185,10 +185,8 @@ class Coordinator:
         self._store.append(entry, record)
         if new.turns > old.turns:
             self._watch(entry).replied()
-            if new.usage.output_tokens is not None:
-                tally.output_tokens = (
-                    (tally.output_tokens or 0) + new.usage.output_tokens - (old.usage.output_tokens or 0)
-                )
+        if (tokens := new.usage.output_tokens) != old.usage.output_tokens:
+            tally.output_tokens = (tally.output_tokens or 0) + (tokens or 0) - (old.usage.output_tokens or 0)
         if new.usage.cost is not None and new.usage.cost != old.usage.cost:
             tally.cost = (tally.cost or 0) + new.usage.cost - (old.usage.cost or 0)
             self._check_cost()

@@ -14,6 +14,7 @@ from agent_runtime.messages import Usage
 from agent_runtime.runs.records import StepDecoder
 
 FILE_NAME = "run.sqlite"
+WORKSPACES = "workspaces"
 APPLICATION_ID = int.from_bytes(b"agrt")
 USAGE_COLUMNS = Usage.__struct_fields__
 
@@ -29,7 +30,7 @@ SCHEMA = (
     """CREATE TABLE episodes (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, task INTEGER NOT NULL REFERENCES tasks, rollout INTEGER NOT NULL,
         started_at REAL NOT NULL, head INTEGER REFERENCES steps, status TEXT, stop_reason TEXT, model TEXT,
-        tools TEXT REFERENCES shared, turns INTEGER, seconds REAL,
+        tools TEXT REFERENCES shared, turns INTEGER, seconds REAL, cache_hits INTEGER, cache_misses INTEGER,
         input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER, cache_write_tokens INTEGER,
         reasoning_tokens INTEGER, cost REAL, UNIQUE (task, rollout))""",
     f"PRAGMA application_id = {APPLICATION_ID}",
@@ -113,5 +114,7 @@ class Database:
         episode = Episode(id=id, task=msgspec.json.decode(task), rollout=rollout)
         episode.model, episode.seconds = model, seconds
         episode.tools = self.decoder.tools(tools) if tools else ()
+        if (workspace := self.path.parent / WORKSPACES / id).is_dir():
+            episode.workspace = workspace
         episode._extend(self.decoder.steps(self.steps(head)))
         return episode

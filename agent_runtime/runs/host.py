@@ -7,10 +7,13 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
-from agent_runtime.agent.episode import End, Episode, Step
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.journal import Journal
 from agent_runtime.agent.loop import Loop
+from agent_runtime.agent.steps import End, Step
 from agent_runtime.logs import log
 from agent_runtime.messages import well_formed
+from agent_runtime.registry.context import Halt
 from agent_runtime.runs.records import Record, StepDecoder, StepEncoder
 from agent_runtime.runs.task_agents import TaskAgents
 
@@ -43,7 +46,7 @@ class Worker(Protocol):
     async def close(self) -> None: ...
 
 
-class _Drained(Exception):
+class _Drained(Halt):
     pass
 
 
@@ -96,8 +99,12 @@ class Host:
                 episode._extend(StepDecoder(assignment.shared.__getitem__).steps(assignment.steps))
                 assignment.steps.clear()
             agent, params = self._agents.for_task(task, assignment.rollout)
-            opening = [] if episode.messages else agent._opening(episode, task.get("messages") or task["prompt"], None)
-            await Loop(agent, episode, params, recorder=self).run(opening)
+            opening, files = [], []
+            if not episode.messages:
+                files = self._agents.files_of(task)
+                opening = agent._opening(episode, task.get("messages") or task["prompt"], None, files)
+            journal = Journal(agent, episode, recorder=self, workspaces=self._agents.folders.workspaces)
+            await Loop(journal, params).run(opening, files)
         except _Drained:
             pass
         except Exception as error:  # it ends this episode and no other

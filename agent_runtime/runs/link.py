@@ -31,6 +31,7 @@ class Stored(_Message, frozen=True):
 
 class Granted(_Message, frozen=True):
     lease: int
+    cached: bytes | None = None
 
 
 class Drain(_Message, frozen=True):
@@ -50,19 +51,20 @@ class Left(_Message, frozen=True):
 
 
 class Ask(_Message, frozen=True):
-    """For a tool's slot, or for `amount` of a rate limit."""
+    """For a tool's slot, for an amount of a rate limit, or for a key of the tool cache."""
 
     lease: int
-    limit: int
-    amount: float
+    resource: int
+    wanted: float | str
 
 
 class Release(_Message, frozen=True):
     lease: int
+    to_cache: bytes | None = None
 
 
 class Settle(_Message, frozen=True):
-    limit: int
+    resource: int
     amount: float
 
 

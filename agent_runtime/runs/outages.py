@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from agent_runtime.agent.episode import End
+from agent_runtime.agent.steps import End
 from agent_runtime.errors import ModelError, RetryableError
 from agent_runtime.logs import log
 from agent_runtime.models.model import Model
@@ -18,7 +18,8 @@ FAILURES_TO_PROBE = 3
 FIRST_WAIT, LONGEST_WAIT = 0.5, 30.0
 PROBE_TIMEOUT = 60.0
 
-_MAY_BE_THE_ENDPOINT = ("unreachable", "connection", "timeout", "rate_limit", "overloaded", "server_error", "bad_reply")
+_LIKELY_THE_ENDPOINT = ("unreachable", "auth")
+_MAY_BE_THE_ENDPOINT = ("not_found", "connection", "timeout", "rate_limit", "overloaded", "server_error", "bad_reply")
 
 
 class Failure(Struct, frozen=True):
@@ -56,16 +57,16 @@ class OutageWatch:
 
     def failed(self, failure: Failure) -> None:
         kind = failure.end.stop_reason
-        if kind in ("auth", "quota"):
+        if kind == "quota":  # a tiny request might still be paid for, and prove nothing
             self._verdicts.stop(kind, failure.end.error or kind)
             self._verdicts.put_back(failure)
-        elif kind not in (*_MAY_BE_THE_ENDPOINT, "not_found"):
+        elif kind not in (*_LIKELY_THE_ENDPOINT, *_MAY_BE_THE_ENDPOINT):
             self._verdicts.fail(failure)
         elif self.outage:
             self._verdicts.put_back(failure)
         else:
             self._held.append(failure)
-            if not self.probing and (kind == "unreachable" or len(self._held) >= FAILURES_TO_PROBE):
+            if not self.probing and (kind in _LIKELY_THE_ENDPOINT or len(self._held) >= FAILURES_TO_PROBE):
                 self.probing = asyncio.create_task(self._investigate())
 
     def release(self, verdict: Callable[[Failure], None]) -> None:

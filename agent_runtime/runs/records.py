@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from agent_runtime.agent.episode import Episode, Status, Step, ToolStarted
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.steps import Status, Step, ToolStarted, innermost
 from agent_runtime.messages import Setup, ToolSpec, Usage
 
 MAX_REMEMBERED = 4096
@@ -24,6 +25,8 @@ class Summary(Struct, frozen=True, array_like=True, gc=False):
     tools: str | None
     turns: int
     seconds: float
+    cache_hits: int
+    cache_misses: int
     usage: Usage
 
 
@@ -47,10 +50,18 @@ class StepEncoder:
     def record(self, number: int, episode: Episode, step: Step) -> Record:
         data, tools = self._encode(step), self._tools_id(episode.tools)
         summary = Summary(
-            episode.status, episode.stop_reason, episode.model, tools, episode.turns, episode.seconds, episode.usage
+            episode.status,
+            episode.stop_reason,
+            episode.model,
+            tools,
+            episode.turns,
+            episode.seconds,
+            episode.cache_hits,
+            episode.cache_misses,
+            episode.usage,
         )
         new, self._new = self._new, {}
-        return Record(number, data, summary, new, isinstance(step, ToolStarted))
+        return Record(number, data, summary, new, type(innermost(step)) is ToolStarted)
 
     def _setup_id(self, setup: Setup) -> str:
         if setup.id not in self._sent_setups:

@@ -9,8 +9,10 @@ from typing import Any
 import msgspec
 
 from agent_runtime.concurrency import cancel_and_wait
-from agent_runtime.errors import ParameterWarning, UsageError
+from agent_runtime.errors import ParameterWarning, StoreError, UsageError
 from agent_runtime.logs import log
+from agent_runtime.models.throttle import RateLimit
+from agent_runtime.registry.cache import Slot
 from agent_runtime.runs import link
 from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.host import Assignment
@@ -25,7 +27,8 @@ class RemoteWorker:
     def __init__(self, pool: "WorkerPool", connection: link.Link) -> None:
         self._pool, self._link = pool, connection
         self._outbox: link.Outbox[link.Command] = link.Outbox(connection.send)
-        self._leases: dict[int, asyncio.Task[None]] = {}
+        self._leases: dict[int, asyncio.Future[bytes | None]] = {}  # each ends when its lease is released
+        self._granting: set[asyncio.Task[None]] = set()
         self._ready: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self.listening = asyncio.create_task(self._listen())
 
@@ -70,7 +73,7 @@ class RemoteWorker:
         finally:
             if joined:
                 self._pool.coordinator.died(self)
-            await cancel_and_wait(*self._leases.values())
+            await cancel_and_wait(*self._granting)
             await self._link.close()
 
     def _take(self, report: link.Report) -> asyncio.Future[None] | None:
@@ -80,28 +83,38 @@ class RemoteWorker:
             case link.Left(number):
                 self._pool.coordinator.left(self, number)
             case link.Ask(lease):
-                self._leases[lease] = asyncio.create_task(self._grant(report))
-            case link.Release(lease):
-                self._leases.pop(lease).cancel()
-            case link.Settle(limit, amount):
-                self._pool.limits[limit].settle(amount)
+                self._leases[lease] = released = asyncio.get_running_loop().create_future()
+                self._granting.add(task := asyncio.create_task(self._grant(report, released)))
+                task.add_done_callback(self._granting.discard)
+            case link.Release(lease, to_cache):
+                self._leases.pop(lease).set_result(to_cache)
+            case link.Settle(resource, amount):
+                self._pool.resources[resource].settle(amount)
             case link.Warned(text):
                 self._pool.warn(text)
         return None
 
-    async def _grant(self, ask: link.Ask) -> None:
-        limit = self._pool.limits[ask.limit]
-        async with contextlib.AsyncExitStack() as held:
-            await (limit.take(ask.amount) if hasattr(limit, "take") else held.enter_async_context(await limit.get()))
-            self._outbox.put(link.Granted(ask.lease))
-            await asyncio.Event().wait()  # until released
+    async def _grant(self, ask: link.Ask, released: asyncio.Future[bytes | None]) -> None:
+        resource, slot = self._pool.resources[ask.resource], Slot(None)
+        try:
+            async with contextlib.AsyncExitStack() as held:
+                if isinstance(ask.wanted, str):
+                    slot = await held.enter_async_context(resource(ask.wanted))
+                elif isinstance(resource, RateLimit):
+                    await resource.take(ask.wanted)
+                else:
+                    await held.enter_async_context(await resource.get())
+                self._outbox.put(link.Granted(ask.lease, slot.value))
+                slot.value = await released
+        except StoreError as error:
+            self._pool.coordinator.stop("store", str(error))
 
 
 class WorkerPool:
     def __init__(
-        self, coordinator: Coordinator, launch: Launch, begin: link.Begin, limits: list[Any], warned: set[str]
+        self, coordinator: Coordinator, launch: Launch, begin: link.Begin, resources: list[Any], warned: set[str]
     ) -> None:
-        self.coordinator, self.limits = coordinator, limits
+        self.coordinator, self.resources = coordinator, resources
         self.closing = False
         self._launch, self._begin, self._warned = launch, msgspec.msgpack.encode([begin]), warned
         self._keepers: list[asyncio.Task[None]] = []

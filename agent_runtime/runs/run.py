@@ -5,7 +5,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from agent_runtime.agent.episode import Episode, Status
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.steps import Status
 from agent_runtime.errors import AgentRuntimeError
 from agent_runtime.messages import Json, Usage
 from agent_runtime.runs.database import Database, store_errors
@@ -47,6 +48,16 @@ class Run:
     def usage(self) -> Usage:
         with self._open() as database:
             return database.usage()
+
+    @property
+    def cache_hits(self) -> int:
+        with self._open() as database:
+            return int(database.value("SELECT total(cache_hits) FROM episodes"))
+
+    @property
+    def cache_misses(self) -> int:
+        with self._open() as database:
+            return int(database.value("SELECT total(cache_misses) FROM episodes"))
 
     @property
     def config(self) -> Json:

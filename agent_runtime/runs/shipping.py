@@ -2,6 +2,7 @@
 
 import atexit
 import pickle
+import secrets
 import shutil
 import sys
 import sysconfig
@@ -16,7 +17,6 @@ from msgspec import Struct
 from agent_runtime.agent.agent import Agent
 from agent_runtime.dialects import register_dialect, registered_dialects
 from agent_runtime.errors import UsageError
-from agent_runtime.models.model import Model
 from agent_runtime.registry.loading import TOOL_FILE_PREFIX, import_file
 from agent_runtime.runs.task_agents import TaskAgents
 
@@ -31,17 +31,18 @@ class Shipment(Struct, frozen=True, tag=True):
     import_path: list[str] = []  # for a worker on this machine
     tool_files: list[str] = []
     sources: dict[str, bytes] = {}  # for one elsewhere
+    must_see: dict[str, str] = {}
 
 
 def _versions() -> str:
     return f"agent-runtime {version('agent-runtime')} on Python {sys.version_info[0]}.{sys.version_info[1]}"
 
 
-def pack(source: AgentSource, models: dict[str, Model], *, same_machine: bool) -> Shipment:
+def pack(source: AgentSource, agents: TaskAgents, *, same_machine: bool) -> Shipment:
     import cloudpickle
 
     try:
-        agents = cloudpickle.dumps((source, models, registered_dialects()))
+        pickled = cloudpickle.dumps((source, agents.models, agents.folders, registered_dialects()))
     except Exception as error:
         raise UsageError(
             f"the agent cannot be sent to workers ({error}). Pass a function that builds it, "
@@ -54,11 +55,25 @@ def pack(source: AgentSource, models: dict[str, Model], *, same_machine: bool) -
     }
     tool_files = [path for name, path in modules.items() if name.startswith(TOOL_FILE_PREFIX) and path.is_file()]
     if same_machine:
-        return Shipment(_versions(), agents, list(map(str, sys.path)), list(map(str, tool_files)))
+        return Shipment(_versions(), pickled, list(map(str, sys.path)), list(map(str, tool_files)))
     files = dict(_own_modules(modules, tool_files))
     if sum(path.stat().st_size for path in files.values()) > MAX_SOURCE_BYTES:
         raise UsageError(f"your own modules exceed {MAX_SOURCE_BYTES >> 20} MiB; install them on the workers instead")
-    return Shipment(_versions(), agents, sources={name: path.read_bytes() for name, path in files.items()})
+    sources = {name: path.read_bytes() for name, path in files.items()}
+    return Shipment(_versions(), pickled, sources=sources, must_see=_shared_paths(agents))
+
+
+def _shared_paths(agents: TaskAgents) -> dict[str, str]:
+    """Paths that prove a shared file system to a worker, with what needs one."""
+    paths = {str(agents.an_attachment): "the tasks' attachments"} if agents.an_attachment else {}
+    if any(tool.workspace for tool in agents.agent.tools):
+        root = agents.agent._workspaces or agents.folders.workspaces
+        root.mkdir(parents=True, exist_ok=True)
+        for old in root.glob(".shared-*"):
+            old.unlink()
+        (token := root / f".shared-{secrets.token_hex(8)}").touch()
+        paths[str(token)] = "workspaces, so that an episode can move between nodes"
+    return paths
 
 
 def _own_modules(modules: dict[str, Path], tool_files: list[Path]) -> Iterator[tuple[str, Path]]:
@@ -80,6 +95,9 @@ def _is_free(path: Path, modules: dict[str, Path]) -> bool:
 def unpack(shipment: Shipment) -> TaskAgents:
     if shipment.versions != _versions():
         raise UsageError(f"the worker has {_versions()}, and the coordinator {shipment.versions}")
+    for path, purpose in shipment.must_see.items():
+        if not Path(path).exists():
+            raise UsageError(f"{Path(path).parent} must be one shared folder on every node, for {purpose}")
     sys.path[:0] = [entry for entry in shipment.import_path if entry not in sys.path]
     if shipment.sources:
         folder = Path(tempfile.mkdtemp(prefix="agent-runtime-"))
@@ -90,18 +108,21 @@ def unpack(shipment: Shipment) -> TaskAgents:
         sys.path.append(str(folder))
     for file in shipment.tool_files:
         import_file(Path(file))
-    agent, models, dialects = pickle.loads(shipment.agents)
+    agent, models, folders, dialects = pickle.loads(shipment.agents)
     for dialect in dialects:
         register_dialect(dialect)
-    agents = TaskAgents(agent if isinstance(agent, Agent) else agent(), models.get)
+    agents = TaskAgents(agent if isinstance(agent, Agent) else agent(), models.get, folders)
     for model_name in (None, *models):
         agents.require_ready(agents.for_task({"model": model_name})[0])
     return agents
 
 
-def shared_limits(agents: TaskAgents) -> list[tuple[Any, str]]:
-    """Each limit that must hold across workers, as its owner and attribute, in the same order in every process."""
-    named = (agents.agent.model, *agents.models.values())
-    models = [model for first in named for model in (first, *first._fallbacks)]
-    places = [(model, name) for model in models for name in ("_request_rate", "_token_rate")]
-    return [*places, *((tool, "_slots") for tool in agents.agent.tools)]
+def shared_resources(agents: TaskAgents) -> list[tuple[Any, str]]:
+    """Each limit and cache that all workers share, as its owner and attribute, in the same order in every process."""
+    family = list(agents.agent._family())
+    named = (model for first in agents.models.values() for model in (first, *first._fallbacks))
+    return [
+        *((model, name) for model in (*agents.agent._models(), *named) for name in ("_request_rate", "_token_rate")),
+        *((tool, "_slots") for agent in family for tool in agent.tools),
+        *((cache, "_slot") for agent in family if (cache := agent._dispatcher.cache)),
+    ]

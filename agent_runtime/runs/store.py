@@ -18,9 +18,9 @@ from agent_runtime.runs.records import FINISHED, Record, Summary
 
 SYNC_SECONDS = 1.0  # every commit survives the process; this often, one waits for the disk too
 
-_SUMMARY_COLUMNS = ("head", "status", "stop_reason", "model", "tools", "turns", "seconds", *USAGE_COLUMNS)
+_SUMMARY_COLUMNS = ("head", *Summary.__struct_fields__[:-1], *USAGE_COLUMNS)
 _UPDATE = f"UPDATE episodes SET {', '.join(f'{column} = ?' for column in _SUMMARY_COLUMNS)} WHERE number = ?"
-_NOTHING_YET = Summary("running", None, None, None, 0, 0.0, Usage())
+_NOTHING_YET = Summary("running", None, None, None, 0, 0.0, 0, 0, Usage())
 
 
 class Entry:
@@ -94,11 +94,9 @@ class Store(Database):
             self._last_episode += 1
             return Entry(self._last_episode, secrets.token_hex(8), task, rollout, None, _NOTHING_YET)
         query = f"SELECT number, id, {', '.join(_SUMMARY_COLUMNS)} FROM episodes WHERE task = ? AND rollout = ?"
-        [(number, id, head, status, reason, model, tools, turns, seconds, *counts)] = self.connection.execute(
-            query, (task, rollout)
-        )
-        usage = Usage(**dict(zip(USAGE_COLUMNS, counts, strict=True)))
-        return Entry(number, id, task, rollout, head, Summary(status, reason, model, tools, turns, seconds, usage))
+        [(number, id, head, *values)] = self.connection.execute(query, (task, rollout))
+        usage = Usage(**{name: values.pop() for name in reversed(USAGE_COLUMNS)})
+        return Entry(number, id, task, rollout, head, Summary(*values, usage))  # type: ignore[call-arg]
 
     def append(self, entry: Entry, record: Record) -> None:
         if not self._steps:

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,9 +21,16 @@ from agent_runtime.registry.tool import as_tools
 _FOR_ANY_PROVIDER = ("stream", "max_retries", "timeouts", "record_tokens", "record_raw")
 
 
+class Folders(NamedTuple):
+    attachments: Path  # what a task's `files` are relative to
+    workspaces: Path
+
+
 class TaskAgents:
-    def __init__(self, agent: Agent, find_model: Callable[[str], Model | None]) -> None:
+    def __init__(self, agent: Agent, find_model: Callable[[str], Model | None], folders: Folders) -> None:
         self.agent = agent
+        self.folders = folders
+        self.an_attachment: Path | None = None
         self.models: dict[str, Model] = {}  # those that tasks have named
         self._find_model = find_model
         self.needs_prices = False
@@ -38,10 +46,16 @@ class TaskAgents:
             params["seed"] = seed + rollout
         return agent, params
 
+    def files_of(self, task: Json) -> list[Path]:
+        return [self.folders.attachments / str(file) for file in task.get("files", ())]
+
     def check(self, task: Json) -> None:
         """Raises now whatever running the task would raise before its first request."""
         agent, params = self.for_task(task)
         self.require_ready(agent)
+        if files := self.files_of(task):
+            agent._check_files(files)
+            self.an_attachment = files[0]
         if params:
             if (
                 params.get("api_key")
@@ -66,12 +80,15 @@ class TaskAgents:
         return self.agent._with(**changes) if changes else self.agent
 
     def _check_agent(self, agent: Agent) -> None:
-        for model in (agent.model, *agent.model._fallbacks):
-            plan = model._plan(agent._specs, {})
+        for model in agent._models():
+            owner = next(
+                (member for member in agent._family() if model in (member.model, *member.model._fallbacks)), None
+            )
+            plan = model._plan(owner._specs if owner else (), {})
             model._require_key(plan)
             model._new_history(plan)
         if self.needs_prices:
-            agent.model._require_prices()
+            agent._require_prices()
 
     def _tool(self, entry: Any) -> Any:
         """A name picks one of the agent's tools; a definition is offered without a function."""

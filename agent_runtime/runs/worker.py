@@ -6,12 +6,14 @@ import itertools
 import warnings
 from collections import deque
 from collections.abc import AsyncIterator
+from typing import Any
 
 from agent_runtime.errors import ParameterWarning
+from agent_runtime.registry.cache import Slot
 from agent_runtime.runs import link
 from agent_runtime.runs.host import Assignment, Host
 from agent_runtime.runs.records import Record
-from agent_runtime.runs.shipping import Shipment, shared_limits, unpack
+from agent_runtime.runs.shipping import Shipment, shared_resources, unpack
 from agent_runtime.runs.tuning import tuned_process
 
 
@@ -20,7 +22,7 @@ class WorkerSide:
         self._link = connection
         self.outbox: link.Outbox[link.Report] = link.Outbox(connection.send)
         self._unstored: deque[asyncio.Future[None]] = deque()
-        self._leases: dict[int, asyncio.Future[None]] = {}
+        self._leases: dict[int, asyncio.Future[bytes | None]] = {}
         self._lease_numbers = itertools.count()
 
     async def serve(self) -> None:
@@ -51,9 +53,9 @@ class WorkerSide:
 
         warnings.showwarning = forward  # type: ignore[assignment]
         agents = unpack(shipment)
-        for number, (owner, name) in enumerate(shared_limits(agents)):
+        for number, (owner, name) in enumerate(shared_resources(agents)):
             if getattr(owner, name):
-                setattr(owner, name, _RemoteLimit(self, number))
+                setattr(owner, name, _RemoteResource(self, number))
         if not agents.agent.model._transport.ready:
             await agents.agent.model._transport.warm_up()
         return Host(agents, self._store, lambda number: self.outbox.put(link.Left(number)))
@@ -62,11 +64,11 @@ class WorkerSide:
         match command:
             case link.Stored(count):
                 for _ in range(count):
-                    _resolve(self._unstored.popleft())
+                    _resolve(self._unstored.popleft(), None)
             case Assignment():
                 host.start(command)
-            case link.Granted(lease) if lease in self._leases:
-                _resolve(self._leases[lease])
+            case link.Granted(lease, cached) if lease in self._leases:
+                _resolve(self._leases[lease], cached)
             case link.Drain():
                 host.drain()
         return not isinstance(command, link.Abort)
@@ -77,25 +79,25 @@ class WorkerSide:
         return stored
 
     @contextlib.asynccontextmanager
-    async def lease(self, limit: int, amount: float) -> AsyncIterator[None]:
-        number = next(self._lease_numbers)
+    async def lease(self, resource: int, wanted: float | str) -> AsyncIterator[Slot]:
+        number, slot, found = next(self._lease_numbers), Slot(None), None
         self._leases[number] = granted = asyncio.get_running_loop().create_future()
-        self.outbox.put(link.Ask(number, limit, amount))
+        self.outbox.put(link.Ask(number, resource, wanted))
         try:
-            await granted
-            yield
+            slot.value = found = await granted
+            yield slot
         finally:
             del self._leases[number]
-            self.outbox.put(link.Release(number))
+            self.outbox.put(link.Release(number, None if found else slot.value))
 
 
-def _resolve(future: asyncio.Future[None]) -> None:
+def _resolve(future: asyncio.Future[Any], value: object) -> None:
     if not future.done():
-        future.set_result(None)
+        future.set_result(value)
 
 
-class _RemoteLimit:
-    """Stands in for a model's rate limit or a tool's slots, which the coordinator keeps for all workers."""
+class _RemoteResource:
+    """Stands in for a rate limit, a tool's slots or a cache's `_slot`, which the coordinator keeps for all workers."""
 
     def __init__(self, worker: WorkerSide, number: int) -> None:
         self._worker, self._number = worker, number
@@ -107,5 +109,8 @@ class _RemoteLimit:
     def settle(self, amount: float) -> None:
         self._worker.outbox.put(link.Settle(self._number, amount))
 
-    async def get(self) -> contextlib.AbstractAsyncContextManager[None]:
+    async def get(self) -> contextlib.AbstractAsyncContextManager[Slot]:
         return self._worker.lease(self._number, 1)
+
+    def __call__(self, key: str) -> contextlib.AbstractAsyncContextManager[Slot]:
+        return self._worker.lease(self._number, key)

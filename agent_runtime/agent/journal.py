@@ -1,0 +1,148 @@
+"""Writes an episode's steps for the loop and its tools, and passes them on to whoever stores or watches them."""
+
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.steps import ChildStep, Step, ToolStarted, ToolTurn
+from agent_runtime.agent.workspace import workspace_of
+from agent_runtime.errors import ModelError, ToolError
+from agent_runtime.events import MessageAdded, ModelEvent
+from agent_runtime.messages import Message, ToolCall
+from agent_runtime.models.inputs import Prompt, as_messages
+from agent_runtime.models.model import Model, as_model
+from agent_runtime.registry.cache import ToolCache
+from agent_runtime.registry.context import Halt, Scope
+from agent_runtime.registry.results import result_message
+
+if TYPE_CHECKING:
+    from agent_runtime.agent.agent import Agent
+
+
+class Finished(Struct, frozen=True):
+    """The last event of a stream."""
+
+    episode: Episode
+
+
+Event = ModelEvent | MessageAdded | Finished
+Listener = Callable[[Event], Awaitable[object]]
+
+
+class Recorder(Protocol):
+    def record(self, episode: Episode, step: Step) -> Awaitable[object]:
+        """Takes a step at once; the result is ready when it is stored. Steps taken together are stored together."""
+
+    def checkpoint(self) -> None:
+        """Called before new work starts. It may raise Halt, which leaves the episode unfinished and loses nothing."""
+
+
+class ModelFailure(Halt):
+    """A model that a tool relies on is down. The episode fails, so that it is resumed and not scored."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Journal(Scope):
+    def __init__(
+        self,
+        agent: "Agent",
+        episode: Episode,
+        *,
+        recorder: Recorder | None = None,
+        listener: Listener | None = None,
+        workspaces: Path | None = None,
+        parent: "tuple[Journal, str] | None" = None,
+    ) -> None:
+        super().__init__(episode.id, episode.task, episode.messages)
+        self.agent, self.episode, self.listener = agent, episode, listener
+        self._recorder, self._parent = recorder, parent
+        self._workspaces = agent._workspaces or workspaces
+        self._paid_for = list(episode._tool_turns)  # by calls that were interrupted
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._clock = time.monotonic() - self.episode.seconds
+
+    def checkpoint(self) -> None:
+        if self._parent:
+            self._parent[0].checkpoint()
+        elif self._recorder:
+            self._recorder.checkpoint()
+
+    def spent(self) -> str | None:
+        """The limit on tokens or cost that this episode, or one above it, has reached."""
+        return self.agent._limits.spent(self.episode) or self.inherited_limit()
+
+    def inherited_limit(self) -> str | None:
+        return self._parent[0].spent() if self._parent else None
+
+    async def record(self, *steps: Step) -> None:
+        stored = None
+        for step in steps:
+            stored = self._write(step)
+        if stored:
+            await stored
+        if self.listener:
+            for step in steps:
+                if isinstance(step, Message):
+                    await self.listener(MessageAdded(step))
+
+    def _write(self, step: Step) -> Awaitable[object] | None:
+        episode = self.episode
+        episode.seconds = time.monotonic() - self._clock
+        if self._parent:  # the parent appends it to this episode too
+            journal, call_id = self._parent
+            return journal._write(ChildStep(call_id, step, episode.seconds))
+        episode._append(step)
+        return self._recorder.record(episode, step) if self._recorder else None
+
+    def add(self, message: Message) -> Awaitable[None]:
+        return self.record(message)
+
+    async def refuse(self, calls: Sequence[ToolCall], why: str) -> None:
+        await self.record(*(result_message(call, why, is_error=True, injected="no_result") for call in calls))
+
+    async def starting(self, call: ToolCall) -> None:
+        await self.record(ToolStarted(call.id))
+
+    def tool_cache(self) -> ToolCache | None:
+        return self.agent._dispatcher.cache or (self._parent[0].tool_cache() if self._parent else None)
+
+    def workspace(self) -> Path:
+        if not any(tool.workspace for tool in self.agent.tools):
+            raise RuntimeError("a tool that uses the workspace must be marked @tool(workspace=True)")
+        return self._parent[0].workspace() if self._parent else workspace_of(self.episode, self._workspaces)
+
+    async def generate(self, call: ToolCall, prompt: Prompt, model: Model | str | None) -> Message:
+        chosen, messages = as_model(model or self.agent.model), as_messages(prompt)
+        asked = msgspec.json.encode([chosen.name, [(message.role, message.content) for message in messages]])
+        request = hashlib.sha256(asked).hexdigest()[:16]
+        for earlier in self._paid_for:
+            if (earlier.call_id, earlier.request) == (call.id, request):
+                self._paid_for.remove(earlier)
+                return earlier.reply
+        if limit := self.spent():
+            raise ToolError(f"The tool needs a model, and the episode has reached its limit ({limit}).")
+        if self.needs_prices():
+            chosen._require_prices()
+        try:
+            reply = await chosen.generate(messages)
+        except ModelError as error:
+            if error.kind in ("bad_request", "context_overflow"):
+                raise
+            raise ModelFailure(error.kind, str(error)) from None
+        await self.record(ToolTurn(call.id, request, replace(reply, native=None)))
+        return reply
+
+    def needs_prices(self) -> bool:
+        return bool(self.agent._limits.max_cost or (self._parent and self._parent[0].needs_prices()))

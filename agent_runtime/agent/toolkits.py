@@ -1,0 +1,60 @@
+"""Loads toolkits with options as people write them: models by name, and paths from a file's folder."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.models.model import Model
+from agent_runtime.registry import loading
+from agent_runtime.registry.tool import Tool
+
+RESEARCH = "research"
+
+
+def load_tools(source: str | Path, /, **options: Any) -> list[Tool]:
+    """A toolkit's tools, built with its options; or a Python file's `TOOLS` list, or else every `@tool` in it.
+
+    The options of `research` are those of its toolkits, by name: `load_tools("research", corpus={"path": ...})`.
+    """
+    if source == RESEARCH:
+        return load_all([source], options)
+    if loading.is_tool_file(source) and options:
+        raise UsageError(f"{source} is a file, and only toolkits take options")
+    return load_all([source], {str(source): options} if options else {})
+
+
+def load_all(
+    sources: Iterable[str | Path], options: Mapping[str, Json], find_model: Callable[[str], Model] = Model
+) -> list[Tool]:
+    for name in options:
+        loading.find_toolkit(name)
+    # Who names a corpus asks about it; the web joins in only if it is chosen too.
+    research = ("corpus" if options.get("corpus", {}).get("path") else "web", "files", "code")
+    tools = []
+    for source in dict.fromkeys(name for given in sources for name in (research if given == RESEARCH else [given])):
+        if loading.is_tool_file(source):
+            tools += loading.tools_in_file(Path(source))
+            continue
+        own = _converted(str(source), options.get(str(source), {}), Model, find_model)
+        tools += loading.build_toolkit(str(source), own)
+    return tools
+
+
+def with_paths_from(folder: Path, options: Mapping[str, Json]) -> dict[str, Json]:
+    return {
+        name: _converted(name, own, Path, lambda path: folder / Path(path).expanduser())
+        for name, own in options.items()
+    }
+
+
+def _converted(toolkit: str, options: Json, kind: type, convert: Callable[[str], Any]) -> Json:
+    types = loading.option_types(toolkit)
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, list):
+            return [converted(item) for item in value]
+        return convert(value) if isinstance(value, str) else value
+
+    return {key: converted(value) if loading.takes(types.get(key), kind) else value for key, value in options.items()}
