@@ -1,0 +1,112 @@
+"""Measures the corpus toolkit on multi-hop questions: retrieval, and a model's answers with and without it.
+
+    python benchmarks/qa.py DATA                                # recall only
+    python benchmarks/qa.py DATA --model local --questions 20
+
+DATA holds qa/corpus.jsonl (id, title, text) and qa/questions.jsonl (id, question, answer, answer_aliases,
+supporting_ids). The limits are small so that a model on a CPU finishes.
+"""
+
+import argparse
+import json
+import random
+import re
+import string
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from agent_runtime import Agent, Episode, Model, Tool, run_batch_sync
+from agent_runtime_tools.corpus import toolkit
+
+Question = dict[str, Any]
+
+ANSWER = "Answer the question in a few words."
+SEARCH = "Always call the search tool first, with the question as the query. Then answer in a few words."
+
+
+def recall(search: Tool, questions: list[Question], k: int) -> float:
+    """The share of a question's supporting passages among the top k for the bare question, averaged."""
+
+    def share(question: Question) -> float:
+        found, wanted = re.findall("^id: (.+)", search(question["question"], k), re.M), set(question["supporting_ids"])
+        return len(wanted.intersection(found)) / len(wanted)
+
+    return fmean(map(share, questions))
+
+
+def words(text: str) -> list[str]:
+    """Without case, punctuation and articles, as SQuAD and HotpotQA compare answers."""
+    plain = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return [word for word in plain.split() if word not in ("a", "an", "the")]
+
+
+def scores(answer: str, accepted: list[str]) -> dict[str, float]:
+    given, targets = words(answer), [words(text) for text in accepted]
+
+    def f1(target: list[str]) -> float:
+        shared = (Counter(given) & Counter(target)).total()
+        return 2 * shared / (len(given) + len(target)) if shared else 0.0
+
+    return {
+        "exact": float(given in targets),
+        "f1": max(map(f1, targets)),
+        "contained": float(any(f" {' '.join(target)} " in f" {' '.join(given)} " for target in targets)),
+    }
+
+
+def searched(episode: Episode) -> bool:
+    return any(m.role == "tool" and m.name == "search" and not m.is_error for m in episode.messages)
+
+
+def measure(name: str, agent: Agent, questions: list[Question], out: Path, concurrency: int) -> None:
+    tasks = [{"id": q["id"], "prompt": q["question"], "target": [q["answer"], *q["answer_aliases"]]} for q in questions]
+    start = time.monotonic()
+    run = run_batch_sync(agent, tasks, out=out / name, concurrency=concurrency)
+    # A failure of the infrastructure is not a wrong answer; running into a limit is.
+    episodes = [episode for episode in run if episode.status != "failed"]
+    rows = [scores(episode.answer or "", episode.task["target"]) for episode in episodes if episode.task]
+    means = "  ".join(f"{score} {fmean(row[score] for row in rows):.3f}" for score in rows[0]) if rows else "no scores"
+    print(
+        f"{name}: {means}  searched in {sum(map(searched, episodes))} of {len(episodes)}  "
+        f"at a limit {run.counts['limit']}  failed {run.counts['failed']}  {time.monotonic() - start:.0f} s",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--model", help="also have this model answer")
+    parser.add_argument("--questions", type=int, default=20, help="how many, from the start of a shuffled order")
+    parser.add_argument("--seed", type=int, default=0, help="of that order")
+    parser.add_argument("--max-tokens", type=int, default=80)
+    parser.add_argument("--concurrency", type=int, default=1)
+    parser.add_argument("--out", type=Path, help="keep the runs here; the same command then resumes")
+    options = parser.parse_args()
+    corpus, asked = options.data / "qa/corpus.jsonl", options.data / "qa/questions.jsonl"
+    if not (corpus.is_file() and asked.is_file()):
+        parser.error(f"{options.data} must hold qa/corpus.jsonl and qa/questions.jsonl")
+    with asked.open(encoding="utf-8") as file:
+        questions = [json.loads(line) for line in file]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        search, _ = toolkit(path=corpus, index_dir=Path(scratch))
+        print(f"recall at 5: {recall(search, questions, 5):.4f} over {len(questions)} questions", flush=True)
+        if not options.model:
+            return
+        random.Random(options.seed).shuffle(questions)
+        model = Model(options.model, max_tokens=options.max_tokens)
+        tools = toolkit(path=corpus, index_dir=Path(scratch), max_results=3, snippet_chars=300)
+        for name, agent in {
+            "without-corpus": Agent(model, system=ANSWER, max_turns=3),
+            "with-corpus": Agent(model, system=SEARCH, tools=tools, max_turns=3),
+        }.items():
+            measure(name, agent, questions[: options.questions], options.out or Path(scratch), options.concurrency)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""The `corpus` toolkit: search and read a JSONL file or a folder of documents."""
+
+import warnings
+from pathlib import Path
+
+from agent_runtime import Tool, ToolError, UsageError, import_extra, tool
+from agent_runtime_tools.corpus.snippets import snippet
+from agent_runtime_tools.corpus.sources import MAX_ID_CHARS, open_source
+from agent_runtime_tools.corpus.terms import Language, Terms
+from agent_runtime_tools.documents import DocumentError, check_encoding
+from agent_runtime_tools.paging import PAGE_CHARS, check_page, check_page_chars, with_footer
+
+MAX_QUERY_CHARS = 2000
+SKIPPED_SHOWN = 20
+
+
+def toolkit(
+    *,
+    path: Path,
+    index_dir: Path | None = None,
+    language: Language = "english",
+    encoding: str = "utf-8",
+    max_results: int = 20,
+    snippet_chars: int = 400,
+    page_chars: int = PAGE_CHARS,
+) -> list[Tool]:
+    """docs/documents.md describes the options."""
+    if max_results < 1 or snippet_chars < 20:
+        raise UsageError("max_results must be at least 1, and snippet_chars at least 20")
+    check_page_chars(page_chars)
+    import_extra("tantivy", "research")
+    from agent_runtime_tools.corpus.cache import cached_index
+
+    path = path.resolve()
+    cache = (
+        index_dir or import_extra("platformdirs", "research").user_cache_path("agent-runtime") / "corpus"
+    ).resolve()
+    if cache.is_relative_to(path) and not any(part.startswith(".") for part in cache.relative_to(path).parts):
+        raise UsageError(f"the index would be inside the corpus; set index_dir to a folder outside {path}")
+    try:
+        check_encoding(encoding)
+        index, skipped = cached_index(open_source(path, encoding), cache, language, page_chars)
+    except DocumentError as error:
+        raise UsageError(str(error)) from None
+    except OSError as error:
+        raise UsageError(f"cannot index {path} in {cache} (the option index_dir): {error}") from None
+    if skipped:
+        lines = [f"{path}: the corpus leaves out {len(skipped)} of the files:", *skipped[:SKIPPED_SHOWN]]
+        if len(skipped) > SKIPPED_SHOWN:
+            lines.append(f"and more, listed in built.json under {cache}")
+        warnings.warn("\n  ".join(lines), stacklevel=2)
+    terms = Terms(language)
+
+    def search(query: str, limit: int = min(5, max_results)) -> str:
+        """Searches the documents. Gives the id, title and a snippet of each match.
+
+        Args:
+            query: Keywords.
+            limit: How many matches.
+        """
+        if limit < 1:
+            raise ToolError("The limit must be at least 1.")
+        if len(query) > MAX_QUERY_CHARS:
+            raise ToolError(f"The query is longer than {MAX_QUERY_CHARS} characters. Use a few keywords.")
+        weights = index.weights(query)
+        found = [
+            f"id: {page.id}\ntitle: {page.title}\n"
+            + (f"page: {page.number} of {page.total}\n" if page.total > 1 else "")
+            + snippet(page.text, weights, terms, snippet_chars)
+            for page in index.search(query, min(limit, max_results))
+        ]
+        return "\n\n".join(found) or "No document matches. Try other keywords."
+
+    def read(id: str, page: int = 1) -> str:
+        """Reads a document.
+
+        Args:
+            id: An id that search gave.
+        """
+        if not (first := index.page(id, 1) or index.page(id.strip(), 1)):
+            raise ToolError(f"No document has the id {id[:MAX_ID_CHARS]!r}. Use an id exactly as search gives it.")
+        check_page(page, first.total)
+        text = (index.page(first.id, page) or first).text
+        return f"id: {first.id}\ntitle: {first.title}\n\n{with_footer(text, page, first.total)}"
+
+    return [tool(search), tool(read)]

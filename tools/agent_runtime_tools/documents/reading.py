@@ -1,0 +1,52 @@
+"""Chooses how a file becomes text, by its name."""
+
+import contextlib
+import io
+from pathlib import PurePath
+from typing import BinaryIO
+
+from agent_runtime import ToolError
+from agent_runtime_tools.documents.processes import ConversionError, convert
+
+MAX_FILE_BYTES = 64 * 2**20
+CONVERTED = (".pdf", ".docx", ".xlsx", ".xlsm", ".xls", ".pptx", ".html", ".htm")
+
+
+class DocumentError(ToolError):
+    """A file cannot be read. The message is a clause that follows the file's name."""
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, ValueError):
+        raise DocumentError(f"unknown encoding {encoding!r}") from None
+
+
+def read_bytes(file: BinaryIO) -> bytes:
+    data = bytearray()
+    while chunk := file.read(2**20):  # counted as it comes, as the file may be growing
+        data += chunk
+        if len(data) > MAX_FILE_BYTES:
+            raise DocumentError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return bytes(data)
+
+
+def needs_conversion(name: str) -> bool:
+    return PurePath(name).suffix.lower() in CONVERTED
+
+
+def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
+    check_encoding(encoding)
+    if needs_conversion(name):
+        try:
+            text = convert(data, PurePath(name).suffix.lower(), encoding)
+        except ConversionError as error:
+            raise DocumentError(str(error)) from None
+        if not text.strip():
+            raise DocumentError("it holds no text; scans and pictures in a document are not read")
+        return text
+    with contextlib.suppress(UnicodeError):
+        if "\0" not in (text := data.decode(encoding)):
+            return text.removeprefix("\ufeff")
+    raise DocumentError(f"it is neither {encoding} text nor a known kind of document; if it is text, name its encoding")
