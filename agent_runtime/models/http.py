@@ -15,12 +15,13 @@ from agent_runtime.models.endpoint import Endpoint
 from agent_runtime.models.transport import Request, Response, Timeouts, Transport
 from agent_runtime.protocols.profile import Profile
 
+KEEP_ALIVE = 4.0
 STALE_WITHIN = 1.0  # seconds; a connection that is dropped later had probably been read from
 
 
 def _new_pool() -> aiohttp.ClientSession:
     # Idle connections go before uvicorn's 5 s, so that a request is never sent on one that the server is closing.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=4)
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
@@ -33,13 +34,13 @@ _pools = PerLoop(_new_pool, aiohttp.ClientSession.close)
 _unpooled = PerLoop(_new_unpooled, aiohttp.ClientSession.close)
 
 
-async def _post(url: URL, **options: Any) -> aiohttp.ClientResponse:
+async def _post(url: URL, *, pooled: bool, **options: Any) -> aiohttp.ClientResponse:
     """llama.cpp promises keep-alive, yet hangs up after each stream: too late for a request that follows at once."""
     sent_at = time.monotonic()
     try:
         return await (await _pools.get()).post(url, **options)
     except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError) as error:
-        if isinstance(error, aiohttp.ClientConnectorError) or time.monotonic() - sent_at > STALE_WITHIN:
+        if not pooled or isinstance(error, aiohttp.ClientConnectorError) or time.monotonic() - sent_at > STALE_WITHIN:
             raise
     return await (await _unpooled.get()).post(url, **options)
 
@@ -60,6 +61,7 @@ class HttpTransport(Transport):
         self._headers = {"content-type": "application/json", "user-agent": "agent-runtime"}
         self._headers |= {name.lower(): value for name, value in profile.headers.items()}
         self._timeout = aiohttp.ClientTimeout(total=None, connect=timeouts.connect)
+        self._pooled_until = 0.0  # while a connection of an earlier reply may be waiting in the pool
         self._probe_timeout = aiohttp.ClientTimeout(total=min(timeouts.connect, 5))
 
     def _all_headers(self, request: Request) -> dict[str, str]:
@@ -77,6 +79,7 @@ class HttpTransport(Transport):
         try:
             response = await _post(
                 url,
+                pooled=time.monotonic() < self._pooled_until,
                 data=request.body,
                 headers=self._all_headers(request),
                 timeout=self._timeout,
@@ -93,6 +96,7 @@ class HttpTransport(Transport):
             raise RetryableError(f"cannot connect: {error.os_error}", kind="unreachable") from None
 
         async def close() -> None:
+            self._pooled_until = time.monotonic() + KEEP_ALIVE
             response.release()  # closes the connection if the reply is unfinished, which cancels it upstream
 
         return Response(response.status, response.headers, response.content.readany, close)

@@ -1,6 +1,6 @@
 """One reply, from bytes cut anywhere to a message, with the times at which its output arrived."""
 
-from itertools import pairwise
+import operator
 
 from agent_runtime.dialects.assembler import Assembler
 from agent_runtime.errors import FatalError, RetryableError
@@ -55,21 +55,23 @@ class Reply:
             self._decode(events)
 
     def _decode(self, events: list[bytes]) -> None:
-        decoder = self.decoder
+        decoder, assembler, event = self.decoder, self.assembler, b""
         try:
-            for event in events:
-                if not decoder.ended:
-                    decoder.event(event)
+            try:
+                for event in events:
+                    if not decoder.ended:
+                        decoder.event(event)
+            finally:  # usage that came before an error is still paid for
+                decoded, decoder.events = decoder.events, []
+                self.output_times += [self.last_event_at] * assembler.add(decoded)
         except _UNDECODABLE as error:
             raise _undecodable(error, event) from None
-        finally:  # usage that came before an error is still paid for
-            self.output_times += [self.last_event_at] * self._assemble()
-        if self.assembler.ignored_chars > MAX_IGNORED_CHARS:
+        if assembler.ignored_chars > MAX_IGNORED_CHARS:
             decoder.complete = decoder.ended = True
 
-    def _assemble(self) -> int:
+    def _assemble(self) -> None:
         try:
-            return self.assembler.add(self.decoder.events)
+            self.assembler.add(self.decoder.events)
         except _UNDECODABLE as error:
             raise _undecodable(error, b"") from None
         finally:
@@ -110,7 +112,7 @@ class Reply:
         if not times:
             return Timing(e2el=e2el, queued=queued, retrying=retrying)
         ttft, tokens = times[0] - self.sent_at, self.assembler.usage.output_tokens or 0
-        gaps = sorted([later - earlier for earlier, later in pairwise(times)])
+        gaps = sorted(map(operator.sub, times[1:], times))
         return Timing(
             e2el=e2el,
             ttft=ttft,

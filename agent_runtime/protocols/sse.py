@@ -1,5 +1,7 @@
 """Server-sent events, from bytes that are cut anywhere."""
 
+_CR, _LF = b"\r\n"
+
 
 class EventSplitter:
     """Yields each event's data. It splits bytes, since Unicode's own line separators are text here."""
@@ -8,8 +10,17 @@ class EventSplitter:
         self._unfinished: list[bytes] = []
         self._data: bytes | bytearray | None = None
         self._after_cr = False
+        self._between_events = True
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if self._between_events and chunk[:7] == b"data: {" and _CR not in chunk:
+            # Nearly every read is whole events of one line each, and needs no loop.
+            body, _, end = chunk[6:].partition(b"\n")
+            if end == b"\n":
+                return [body]
+            whole = chunk[6:-2].split(b"\n\ndata: ")
+            if chunk[-2:] == b"\n\n" and all(event[:1] == b"{" and _LF not in event for event in whole):
+                return whole
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -34,6 +45,7 @@ class EventSplitter:
                     data = data if isinstance(data, bytearray) else bytearray(data)
                     data += b"\n" + line[5:]
         self._data = data
+        self._between_events = data is None and not (self._unfinished or self._after_cr)
         return events
 
     def close(self) -> list[bytes]:
