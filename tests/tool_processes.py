@@ -1,0 +1,38 @@
+"""Calls tools as a model would, and looks for the processes that they start."""
+
+import asyncio
+import contextlib
+import secrets
+import time
+from pathlib import Path
+
+from agent_runtime import Agent, ScriptedModel
+
+
+async def play(tools, *turns, **options):
+    """The results of an episode with these turns, each a call or a list of them."""
+    episode = await Agent(ScriptedModel([*turns, "done"]), tools=tools, **options).run("Go.")
+    assert episode.answer == "done"
+    return [message for message in episode.messages if message.role == "tool"]
+
+
+def nap():
+    """An argument for `sleep` that no other process has, and that ends it by itself if a test fails."""
+    return f"20.{secrets.randbelow(10**12):012}"
+
+
+def running(argument):
+    """The processes that have this argument."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if str(argument).encode() in file.read_bytes().split(b"\0"):
+                found.append(int(file.parent.name))
+    return found
+
+
+async def until(condition, seconds=15):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        await asyncio.sleep(0.01)

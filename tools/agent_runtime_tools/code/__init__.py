@@ -1,0 +1,81 @@
+"""The `code` toolkit: Python and bash in a sandbox. See docs/sandbox.md."""
+
+import sys
+from pathlib import Path
+
+from agent_runtime import Tool, ToolContext, UsageError
+from agent_runtime_tools.code.running import Interpreter, run_bash
+from agent_runtime_tools.code.sandbox import Limits, Sandbox
+
+__all__ = ["toolkit"]
+
+_STATE_KEY = "code.interpreter"
+
+
+def toolkit(
+    *,
+    timeout: float = 60.0,
+    memory_mb: int = 4096,
+    file_mb: int = 1024,
+    tmp_mb: int = 256,
+    processes: int = 256,
+    output_bytes: int = 20_000,
+    max_concurrency: int | None = None,
+    interpreter: Path | None = None,
+    read_only: list[Path] | None = None,
+    unconfined: bool = False,
+) -> list[Tool]:
+    """`python` and `bash`. Raises UsageError unless a trial sandbox starts."""
+    limits = Limits(timeout, memory_mb, file_mb, tmp_mb, processes, output_bytes)
+    if sys.platform == "win32":
+        raise UsageError("the code toolkit does not run on Windows; use WSL 2")
+    sandbox = Sandbox.checked(limits, Path(interpreter or sys.executable), read_only or [], confined=not unconfined)
+
+    async def python(code: str, context: ToolContext) -> str:
+        """Runs Python code, and returns what it prints and the value of its last expression. Variables are kept.
+
+        Args:
+            code: The code to run.
+        """
+        session: Interpreter | None = context.state.get(_STATE_KEY)
+        if session is None:
+            session = Interpreter(sandbox, context.workspace, lost=_python_ran_before(context))
+            context.state[_STATE_KEY] = session
+            context.on_close(session.stop)
+        return await session.run(code)
+
+    async def bash(command: str, context: ToolContext) -> str:
+        """Runs a command in a new bash shell, and returns its output. Background jobs end with the command.
+
+        Args:
+            command: The command to run.
+        """
+        return await run_bash(sandbox, context.workspace, command)
+
+    return [
+        Tool(
+            function.__name__,
+            function=function,
+            timeout=None,  # timed in here, so that the output so far is not lost
+            max_result_chars=None,
+            max_concurrency=max_concurrency,
+            sequential=True,  # a later call may need an earlier one's variables or files
+            repeatable=False,  # half a run may already have changed the workspace
+            workspace=True,
+            instructions=_instructions(sandbox),
+        )
+        for function in (python, bash)
+    ]
+
+
+def _python_ran_before(context: ToolContext) -> bool:
+    results = (message for message in context.messages if message.role == "tool" and message.name == "python")
+    refusals = ("The call was not run", "The call was refused")
+    return any(not (result.is_error and result.text.startswith(refusals)) for result in results)
+
+
+def _instructions(sandbox: Sandbox) -> str:
+    text = f"The python and bash tools start in your workspace folder. A call may take {sandbox.limits.timeout:g} s."
+    if sandbox.confined:
+        text += " They have no network, so nothing can be installed. Keep files in the workspace: /tmp does not last."
+    return text

@@ -1,0 +1,173 @@
+"""The command line that confines and limits a program."""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from agent_runtime import UsageError
+from agent_runtime_tools.code.mounts import Python, read_only_mounts
+
+_KERNEL = Path(__file__).with_name("kernel.py")
+_KERNEL_INSIDE = "/run/kernel.py"
+
+# The first process. In a sandbox it is PID 1, whose end is the end of all the others. It ends after the program, or
+# once the host's end of the lifeline closes, which even `kill -9` of the host brings about.
+_LAUNCHER = r"""
+ulimit {limits} || exit
+mark=$1; shift
+exec 2>/dev/null
+{{ read -r -u {lifeline}; kill -KILL 0; }} >/dev/null &
+(exec "$@" 2>&1 {lifeline}<&-)
+printf '\036%s exit %d\n' "$mark" $?
+kill -KILL 0
+"""
+_OR_UNCONFINED = "To run the model's code with no sandbox at all, pass --tool-option code.unconfined=true."
+_NOT_INSTALLED = (
+    "the code toolkit needs bubblewrap, which runs on Linux only. Install it with `apt install bubblewrap`, "
+    f"`dnf install bubblewrap` or `pacman -S bubblewrap`. {_OR_UNCONFINED}"
+)
+_HOW_TO_ENABLE = (
+    "It needs user namespaces: the sysctl user.max_user_namespaces must be above 0, Ubuntu 24.04 and later need an "
+    f"AppArmor profile for bwrap, and a container must allow them (see docs/sandbox.md). {_OR_UNCONFINED}"
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    timeout: float
+    memory_mb: int
+    file_mb: int
+    tmp_mb: int
+    processes: int
+    output_bytes: int
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not 0 < value < math.inf:
+                raise UsageError(f"code.{name} must be a number above 0, not {value!r}")
+
+
+class Sandbox:
+    def __init__(self, limits: Limits, python: Python, read_only: Sequence[Path], *, confined: bool) -> None:
+        self.limits = limits
+        self.confined = confined
+        self._python = python
+        self._path = f"{python.executable.parent}:/usr/local/bin:/usr/bin:/bin"
+        self._bubblewrap = _bubblewrap(limits, read_only_mounts(python, read_only)) if confined else []
+        # A mount inside the workspace would leave folders in it, and be at the mercy of the model's links.
+        taken = any(path.is_relative_to("/workspace") for path in (*python.files, *read_only))
+        self._workspace_inside = "/episode" if taken else "/workspace"
+
+    @classmethod
+    def checked(cls, limits: Limits, interpreter: Path, read_only: Sequence[Path], *, confined: bool) -> Self:
+        """A sandbox in which the interpreter has been seen to start."""
+        shown = [Path(os.path.abspath(Path(path).expanduser())) for path in read_only]
+        if missing := [path for path in shown if not path.exists()]:
+            raise UsageError(f"code.read_only: {missing[0]} does not exist")
+        sandbox = cls(limits, Python(interpreter), shown, confined=confined)
+        with tempfile.TemporaryDirectory() as folder:
+            process, lifeline = sandbox.spawn(sandbox.kernel(), Path(folder), "trial")
+            try:
+                output = process.communicate(timeout=60)[0].decode(errors="replace")
+            except subprocess.TimeoutExpired:
+                process.kill()
+                output = "no answer within 60 s"
+            finally:
+                os.close(lifeline)
+        if "\x1etrial ready" in output:
+            return sandbox
+        reason = output.partition("\x1e")[0].strip()[-500:] or "no reason given"
+        if reason.startswith("bwrap:"):
+            raise UsageError(f"bubblewrap cannot make a sandbox here ({reason}). {_HOW_TO_ENABLE}")
+        raise UsageError(f"Python does not start ({reason}). Check code.memory_mb, code.processes and code.read_only.")
+
+    def kernel(self) -> list[str]:
+        # Only in a sandbox can the kernel tell that an interrupted call left nothing running; 0 turns that off.
+        script, seconds = (_KERNEL_INSIDE, self.limits.timeout) if self.confined else (str(_KERNEL), 0)
+        return [str(self._python.executable), "-I", "-u", "-B", "-X", "utf8", script, str(seconds)]
+
+    def spawn(self, program: Sequence[str], workspace: Path, mark: str) -> tuple["subprocess.Popen[bytes]", int]:
+        """The process, and the lifeline: a descriptor whose closing ends it. The mark is its last argument."""
+        inside = self._workspace_inside
+        where = ["--bind", str(workspace), inside, "--chdir", inside, "--remount-ro", "/", "--"]
+        theirs, ours = os.pipe()
+        launcher = _LAUNCHER.format(limits=self._ulimit_flags(), lifeline=theirs)
+        command = ["/bin/bash", "--norc", "-c", launcher, "sandbox", mark, *program, mark]
+        try:
+            # Not the event loop's own spawning: uvloop's gives sockets, on which `> /dev/stderr` fails.
+            process = subprocess.Popen(
+                [*self._bubblewrap, *where, *command] if self.confined else command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=workspace,
+                env=self._environment(workspace),  # bubblewrap's too, so that /proc shows no other
+                pass_fds=[theirs],
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(ours)
+            raise
+        finally:
+            os.close(theirs)
+        return process, ours
+
+    def _environment(self, workspace: Path) -> dict[str, str]:
+        return {
+            "PATH": self._path,
+            "HOME": "/tmp" if self.confined else str(workspace),
+            "USER": "sandbox",
+            "LANG": "C.UTF-8",
+            "TERM": "dumb",
+            "PYTHONUNBUFFERED": "1",
+            "MPLBACKEND": "Agg",
+            # A thread and an arena for each core would use up the limits on a large machine.
+            "OMP_NUM_THREADS": "1",
+            "MALLOC_ARENA_MAX": "2",
+        }
+
+    def _ulimit_flags(self) -> str:
+        import resource
+
+        wanted = [("-c", resource.RLIMIT_CORE, 0, 1), ("-f", resource.RLIMIT_FSIZE, self.limits.file_mb << 20, 1024)]
+        if sys.platform == "linux":
+            wanted.append(("-v", resource.RLIMIT_AS, self.limits.memory_mb << 20, 1024))
+        if self.confined:  # outside a user namespace it would count all of the user's processes
+            wanted.append(("-u", resource.RLIMIT_NPROC, self.limits.processes, 1))
+        flags = []
+        for flag, kind, value, unit in wanted:
+            ceiling = resource.getrlimit(kind)[1]
+            flags.append(f"{flag} {(value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)) // unit}")
+        return " ".join(flags)
+
+
+def _bubblewrap(limits: Limits, mounts: Sequence[str]) -> list[str]:
+    if not (program := shutil.which("bwrap")):
+        raise UsageError(_NOT_INSTALLED)
+    usage = subprocess.run([program, "--help"], capture_output=True, text=True).stdout
+    no_nesting, size = ["--disable-userns"], ["--size", str(limits.tmp_mb << 20)]
+    if "--disable-userns" not in usage:
+        no_nesting, size = [], []
+        warnings.warn(
+            "bubblewrap is older than 0.8: code.tmp_mb is not enforced, and code may make namespaces", stacklevel=1
+        )
+    return [
+        program,
+        *("--unshare-all", "--unshare-user", *no_nesting, "--cap-drop", "ALL"),
+        *("--uid", "1000", "--gid", "1000", "--hostname", "sandbox"),
+        *("--as-pid-1", "--die-with-parent", "--new-session"),
+        # Read-only, as root's user id may write to /proc/sys without any capability.
+        *("--proc", "/proc", "--remount-ro", "/proc"),
+        *("--dev", "/dev", *size, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
+        *(*size, "--tmpfs", "/tmp"),
+        *mounts,
+        *("--ro-bind", str(_KERNEL), _KERNEL_INSIDE),
+    ]
