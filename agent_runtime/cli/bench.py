@@ -45,7 +45,7 @@ def bench(
     if short := [level for level, count in counts if count < level]:
         raise UsageError(f"--conversations {conversations} cannot keep {short[0]} requests in flight")
     target = model.build()
-    scripts = _scripts(run, input_tokens, sum(count for _, count in counts))
+    workloads = [(level, islice(_scripts(run, input_tokens, count), count)) for level, count in counts]
     params = {} if run or target._params.get("max_tokens") else {"max_tokens": OUTPUT_TOKENS}
     errors: dict[str | None, str] = {}
 
@@ -60,8 +60,8 @@ def bench(
     async def measure() -> None:
         driver = Bench(target, params, patience=give_up_after, on_row=on_row, notify=lambda text: say(text, "yellow"))
         await driver.warm_up()
-        for level, count in counts:
-            table = _as_text(level, await driver.measure(islice(scripts, count), level))
+        for level, scripts in workloads:
+            table = _as_text(level, await driver.measure(scripts, level))
             if not json:
                 emit(table)
                 sys.stdout.flush()

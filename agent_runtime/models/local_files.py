@@ -47,6 +47,11 @@ def _fetch(repository: str, file: str | None) -> Path:
         if _is_model(cached := Path(fetch(local_files_only=True))):
             return cached
     try:
+        if not file:  # a snapshot draws three bars and leaves them open, so the weights come first, with one each
+            for name in (sibling.rfilename for sibling in hub.model_info(repository).siblings):
+                if name.endswith(".safetensors") and "/" not in name:
+                    hub.hf_hub_download(repository, name)
+            import_extra("huggingface_hub.utils", "local").disable_progress_bars()
         return Path(fetch())
     except Exception as error:  # the hub's errors and its HTTP client's have no common root
         raise UsageError(_explained(error)) from None

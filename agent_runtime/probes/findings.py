@@ -72,7 +72,8 @@ def _no_call(reply: Message, without_tools: Message, dialect: str | None) -> Fin
         detail = f"the server silently drops the {dropped}: {before} prompt tokens without, {after} with"
         fix = "use a chat template that shows a system message" if dialect else NATIVE_TOOLS_FIX
     elif turn_of(reply).stop_reason == "length":
-        detail, fix = f"the output limit came before any call: {_quoted(reply.text)}", "raise --max-tokens"
+        detail = f"the output limit came before any call: {_quoted(reply.text)}"
+        fix = "raise --max-tokens, or use a model that is trained to call tools"
     else:
         detail = f"the model did not call the tool, and wrote {_quoted(reply.text)}"
         fix = "use a model that is trained to call tools, with " + (

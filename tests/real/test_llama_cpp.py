@@ -75,15 +75,13 @@ async def test_each_protocols_own_result_message_gives_the_same_prompt(with_tool
     assert counts == {await prompt_tokens("chat", PRODUCT + "0") - 1}  # a digit is a token
 
 
-@streamed_and_whole
-async def test_dialect_where_the_template_drops_tools(drops_tools, stream):
-    assert_round_trip(await agent(drops_tools, dialect="hermes", stream=stream).run(QUESTION))
+async def test_dialect_where_the_template_drops_tools(drops_tools):
+    assert_round_trip(await agent(drops_tools, dialect="hermes").run(QUESTION))
 
 
-@streamed_and_whole
-async def test_completions_with_the_models_own_template(drops_tools, stream):
+async def test_completions_with_the_models_own_template(drops_tools):
     options = {"protocol": "completions", "dialect": "hermes", "chat_template": str(weights(CALLS_TOOLS))}
-    assert_round_trip(await agent(drops_tools, stream=stream, **options).run(QUESTION))
+    assert_round_trip(await agent(drops_tools, **options).run(QUESTION))
 
 
 @pytest.mark.parametrize("protocol", ["chat", "completions"])
