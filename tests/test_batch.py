@@ -22,6 +22,7 @@ from agent_runtime import (
     run_batch_sync,
     tool,
 )
+from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.store import Store
 
 TASKS = [f"task {n}" for n in range(40)]
@@ -316,3 +317,29 @@ async def test_a_newer_foreign_or_damaged_store_is_named(tmp_path):
     (tmp_path / "run.sqlite").write_text("not a database" * 100)
     with pytest.raises(StoreError, match="not a database"):
         Run(tmp_path)
+
+
+@pytest.mark.parametrize("reply", [refusal(401), refusal(429, code="insufficient_quota")])
+async def test_a_refusal_that_stops_the_run_waits_for_slow_replies(server, tmp_path, monkeypatch, reply):
+    async def slow(body):
+        await asyncio.sleep(0.2)
+        return chat("paid for")
+
+    monkeypatch.setitem(Coordinator.stop.__kwdefaults__, "grace", 0)
+    server.replies = [lambda body: slow(body) if prompt_of(body) == "a" else reply]
+    with pytest.raises(BatchStopped) as stop:
+        await run_batch(agent_at(server), ["a", "b"], out=tmp_path)
+    assert [episode.answer for episode in stop.value.run] == ["paid for", None]
+
+
+async def test_a_change_to_a_model_that_tasks_name_is_refused(tmp_path):
+    def start(name, **options):
+        models = {"teacher": ScriptedModel(["ok"], name=name)}
+        tasks = [{"prompt": "a", "model": "teacher"}]
+        return run_batch(ScriptedModel([]), tasks, out=tmp_path, models=models, **options)
+
+    await start("old")
+    with pytest.raises(UsageError, match=r'models.teacher.model: "old" -> "new"'):
+        await start("new")
+    await start("new", allow_changes=True)
+    await start("new")

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -107,3 +108,13 @@ def test_importing_and_help_load_nothing_heavy():
     heavy = "{'openai', 'anthropic', 'aiohttp', 'pydantic', 'jsonschema', 'structlog', 'genai_prices', 'ray', 'jinja2'}"
     code = f"import sys, agent_runtime.cli; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_mistakes_that_would_be_sent_or_pass_in_silence(fails, server, monkeypatch, tmp_path):
+    flags = ["--model", "m", "--base-url", server.url]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"caf\xe9")))
+    (tmp_path / "script.py").write_text("raise SystemExit(0)")
+    assert "--verbos is no option" in fails("run", "--verbos", *flags)
+    assert "not UTF-8" in fails("run", "-", *flags)
+    assert "script.py, line 1: SystemExit" in fails("run", "hi", "--tools", "script.py", *flags)
+    assert "no tool can read them" in fails("run", "hi", "--file", "script.py", "--dry-run", *flags)

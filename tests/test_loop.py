@@ -293,3 +293,8 @@ async def test_logs_are_silent_until_configured_and_then_carry_their_place(capsy
         ("turn", episode.id, 2, None),
         ("episode_end", episode.id, 2, None),
     ]
+
+
+async def test_a_check_may_say_true_or_false():
+    episode = await Agent(ScriptedModel(["many", "42"]), check_answer=lambda answer, _: answer.isdigit()).run("?")
+    assert (episode.answer, episode.messages[2].injected) == ("42", "invalid_answer")

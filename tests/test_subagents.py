@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from fake_server import chat, refusal
 
-from agent_runtime import Agent, Model, ScriptedModel, ToolCall, ToolContext, UsageError, run_batch, tool
+from agent_runtime import Agent, BatchStopped, Model, ScriptedModel, ToolCall, ToolContext, UsageError, run_batch, tool
 
 A_DOLLAR_A_TURN = {"input": 100_000, "output": 0}
 
@@ -102,3 +102,32 @@ async def test_an_outage_behind_a_tool_is_not_passed_off_as_the_tools_error(serv
             group.create_task(context.generate(task, model=Model("small", base_url=server.url, max_retries=0)))
 
     assert (await lead("a", tools=[helper]).run("go")).status == ending
+
+
+async def test_a_sub_agents_bad_key_stops_the_run_without_failed_rows(server, tmp_path):
+    server.replies = [chat("ok"), chat("ok"), refusal(401)]
+    agent = lead("a", tools=[helper_at(server).as_tool("helper")])
+    with pytest.raises(BatchStopped) as stop:
+        await run_batch(agent, map(str, range(40)), out=tmp_path, concurrency=2)
+    assert (stop.value.reason, stop.value.run.counts["failed"]) == ("auth", 0)
+
+
+async def test_a_sub_agents_outage_pauses_the_run(server, tmp_path):
+    server.replies = [chat("ok"), *[refusal(503)] * 4, chat("ok")]
+    agent = lead("a", tools=[helper_at(server).as_tool("helper")])
+    run = await run_batch(agent, map(str, range(6)), out=tmp_path, concurrency=1)
+    assert [episode.answer for episode in run] == ["ok"] * 6
+
+
+async def test_a_tools_own_requests_stop_at_the_runs_cap_and_resume(server, tmp_path):
+    server.replies = [chat("ok")]
+    second = Model("small", base_url=server.url, prices=A_DOLLAR_A_TURN)
+
+    async def helper(task: str, context: ToolContext):
+        return len([await context.generate(str(n), model=second) for n in range(9)])
+
+    with pytest.raises(BatchStopped):
+        await run_batch(lead("a", tools=[helper]), ["go"], out=tmp_path, max_run_cost=3)
+    assert len(server.requests) == 3
+    [episode] = await run_batch(lead("a", tools=[helper]), ["go"], out=tmp_path, max_run_cost=20)
+    assert (episode.answer, len(server.requests)) == ("9", 9)

@@ -6,7 +6,7 @@ import random
 import pytest
 from conftest import needs_module
 
-from agent_runtime import ScriptedModel, UsageError, run_batch_sync
+from agent_runtime import Image, Message, ScriptedModel, Text, UsageError, run_batch_sync
 from agent_runtime.runs.task_files import read_rows
 
 EXPECTED = [
@@ -81,6 +81,23 @@ def test_one_prompt_a_line(load, name, head):
     assert [task["prompt"] for task in load(name, f"{head}a, b\n\nc; d\u2028e\n")] == ["a, b", "c; d\u2028e"]
 
 
+@pytest.mark.parametrize(("name", "head"), [("t.txt", ""), ("t.txt", "prompt\n"), ("t.csv", "prompt\n")])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_prompt_that_mentions_a_columns_name_is_no_header(load, name, head, order):
+    prompts = ["First", "Last", "Define output, input, state"][::order]
+    assert [task["prompt"] for task in load(name, head + "\n".join(prompts))] == prompts
+
+
+def test_prompts_as_python_holds_them(load):
+    class Array:
+        def tolist(self):
+            return [{"role": "user", "content": "c"}]
+
+    picture = Image.from_bytes(b"png", "image/png")
+    load([["a", picture], {"prompt": Message("user", "b")}, {"prompt": Array()}, ("d",)], concurrency=1)
+    assert [messages[0].content for messages in load.asked] == [(Text("a"), picture), "b", "c", "d"]
+
+
 def test_made_ids_are_stable_and_distinct(load):
     first = {task["id"] for task in load(["a", "b", "a", "a"])}
     again = [task["id"] for task in load(["c", "a", "a", "b", "a"])]
@@ -126,6 +143,10 @@ GOOD = '{"id": 1, "prompt": "a"}\n'
         ("t.csv", 'id,prompt\n1,"a\nb"\n2,c,d\n', "line 4: it has 3 cells"),
         ("t.csv", 'id,prompt\n1,a\n2,"b\n3,c\n', "line 3: a quote is misplaced or never closed"),
         ("t.csv", "id,text\n1,a\n", "no header names a column 'prompt'"),
+        ("t.csv", "id,type,text\n1,question,What?\n2,statement,So.\n", "no header names"),
+        ("t.csv", 'id,problem\n1,"Add them.\n\nInput\nTwo numbers"\n', "no header names"),
+        ("t.csv", "id,question\n1,a\n2,\n", "line 3: it has no prompt: 'question' is empty"),
+        ("t.json", '{"question": ["a", "b"], "answer": [1, 2]}', "line 1: the prompt is a list of texts"),
         ("t.csv", "prompt,prompt\na,b\n", "two columns"),
         ("t.csv", "prompt\n", "no tasks"),
         ("t.csv", b"PK\3\4...", "workbook"),

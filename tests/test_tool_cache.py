@@ -4,6 +4,7 @@ import pytest
 
 from agent_runtime import (
     Agent,
+    BatchStopped,
     Image,
     ScriptedModel,
     StoreError,
@@ -73,3 +74,13 @@ async def test_another_file_is_never_taken_for_a_cache(web, tmp_path):
     run = await run_batch(ScriptedModel(["ok"]), ["a"], out=tmp_path)
     with pytest.raises(UsageError, match="not a tool cache"):
         await Agent(ScriptedModel(["ok"]), tool_cache=run.folder / "run.sqlite").run("go")
+
+
+async def test_a_full_cache_stops_the_run_without_failed_rows(tmp_path):
+    cache = ToolCache(tmp_path / "cache")
+    cache._database.execute("PRAGMA max_page_count = 12")
+    model = ScriptedModel(lambda m: "ok" if len(m) > 1 else ToolCall("big", {"text": m[0].text}))
+    agent = Agent(model, tools=[tool(lambda text: text * 3000, name="big", cacheable=True)], tool_cache=cache)
+    with pytest.raises(BatchStopped, match="the tool cache") as stop:
+        await run_batch(agent, map(str, range(40)), out=tmp_path, concurrency=2)
+    assert (stop.value.reason, stop.value.run.counts["failed"]) == ("store", 0)

@@ -348,3 +348,11 @@ def test_a_file_gives_its_list_or_else_its_tools(tmp_path):
     (tmp_path / "broken.py").write_text("\nimport not_there\n")
     with pytest.raises(UsageError, match=r"broken.py, line 2: ModuleNotFoundError"):
         load_tools(tmp_path / "broken.py")
+
+
+def test_a_generator_is_no_tool():
+    async def pages():
+        yield "one"
+
+    with pytest.raises(UsageError, match="it yields"):
+        tool(pages)

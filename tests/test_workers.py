@@ -111,3 +111,15 @@ async def test_what_cannot_reach_a_worker_is_refused_at_the_start_and_a_factory_
         await run_batch(build_only_here, ["a"], out=tmp_path, workers=2)
     assert server.requests == []
     assert [episode.answer for episode in await run_batch(build, ["a"], out=tmp_path, workers=1)] == ["ok"]
+
+
+async def test_an_episode_that_gets_on_is_not_blamed_for_earlier_deaths(tmp_path, monkeypatch):
+    async def preempted(turn: int):
+        if not (tmp_path / str(turn)).exists():
+            (tmp_path / str(turn)).touch()
+            os._exit(1)
+
+    monkeypatch.setattr("agent_runtime.runs.coordinator.CRASHES_TO_FAIL", 2)
+    model = ScriptedModel([ToolCall("preempted", {"turn": 1}), ToolCall("preempted", {"turn": 2}), "ok"])
+    [episode] = await run_batch(Agent(model, tools=[preempted]), ["a"], out=tmp_path / "run", workers=1)
+    assert episode.answer == "ok"

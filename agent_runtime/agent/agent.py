@@ -28,7 +28,7 @@ from agent_runtime.registry.tool import Tool, ToolLike, as_tools
 
 STREAM_BUFFER = 64  # events that the loop may be ahead of a slow consumer
 
-CheckAnswer = Callable[[str, Sequence[Message]], str | Awaitable[str | None] | None]
+CheckAnswer = Callable[[str, Sequence[Message]], bool | str | Awaitable[bool | str | None] | None]
 
 
 class RunOptions(TypedDict, total=False):

@@ -47,9 +47,9 @@ class Recorder(Protocol):
 class ModelFailure(Halt):
     """A model that a tool relies on is down. The episode fails, so that it is resumed and not scored."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, model: str) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.model = kind, model
 
 
 class Journal(Scope):
@@ -131,6 +131,8 @@ class Journal(Scope):
             if (earlier.call_id, earlier.request) == (call.id, request):
                 self._paid_for.remove(earlier)
                 return earlier.reply
+        if call.id not in self.episode._started_calls:  # a tool that cannot be repeated has to finish
+            self.checkpoint()
         if limit := self.spent():
             raise ToolError(f"The tool needs a model, and the episode has reached its limit ({limit}).")
         if self.needs_prices():
@@ -140,7 +142,7 @@ class Journal(Scope):
         except ModelError as error:
             if error.kind in ("bad_request", "context_overflow"):
                 raise
-            raise ModelFailure(error.kind, str(error)) from None
+            raise ModelFailure(error.kind, str(error), chosen.name) from None
         await self.record(ToolTurn(call.id, request, replace(reply, native=None)))
         return reply
 

@@ -15,11 +15,12 @@ from agent_runtime.agent.steps import End
 from agent_runtime.agent.turns import Turns
 from agent_runtime.agent.workspace import copy_attachments
 from agent_runtime.concurrency import in_thread
-from agent_runtime.errors import ContextOverflowError, ModelError
+from agent_runtime.errors import ContextOverflowError, ModelError, StoreError
 from agent_runtime.logs import log, log_position
 from agent_runtime.messages import Message, ToolCall
 
 MAX_ANSWER_CORRECTIONS = 2
+_REJECTED = "Your answer was not accepted. Check it, and answer again."
 _OUTCOME_UNKNOWN = (
     "The run was interrupted while this tool was running, so its outcome is unknown. "
     "It was not run again. Check whether it took effect before you repeat it."
@@ -90,8 +91,12 @@ class Loop:
                 self._journal.restart_clock()
                 await self._journal.refuse(episode.pending_calls, "The call was stopped: the episode ran out of time.")
             return await self._loop()
-        except (ModelError, ModelFailure) as error:
+        except ModelError as error:
             return End("limit" if isinstance(error, ContextOverflowError) else "failed", error.kind, error=str(error))
+        except ModelFailure as error:
+            return End("failed", error.kind, error=str(error), helper=error.model)
+        except StoreError as error:  # the tool cache's
+            return End("failed", "store", error=str(error))
 
     async def _answer(self, calls: list[ToolCall]) -> bool:
         """Whether every call now has its result."""
@@ -124,7 +129,9 @@ class Loop:
             answer, output = self._agent._answer_format.read(message.text)
         except ValueError as error:
             return None, str(error)
-        if (check := self._agent._check_answer) and (correction := await check(answer, tuple(self._episode.messages))):
-            return None, str(correction)
+        if check := self._agent._check_answer:
+            verdict = await check(answer, tuple(self._episode.messages))
+            if verdict is False or (verdict and verdict is not True):
+                return None, str(verdict or _REJECTED)
         self._episode.output = output
         return answer, None

@@ -39,13 +39,14 @@ class View(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="view"):
 
 
 class End(Struct, frozen=True, omit_defaults=True, tag="end"):
-    """The loop stopped. A later step reopens the episode. `discarded` is the usage of attempts that gave no turn."""
+    """The loop stopped. A later step reopens the episode."""
 
     status: Status
     stop_reason: str
     answer: str | None = None
     error: str | None = None
-    discarded: Usage | None = None
+    discarded: Usage | None = None  # of attempts that gave no turn
+    helper: str | None = None  # the model that failed, if a tool's or a sub-agent's
 
 
 class ChildStep(Struct, frozen=True, tag="child"):

@@ -43,6 +43,9 @@ def _status_of(arguments: Sequence[str] | None) -> int:
     except (cyclopts.CycloptsError, UsageError) as error:
         say(f"error: {error}", "red")
         return 2
+    except UnicodeError as error:
+        say(f"error: an argument or the input is not UTF-8 text: {error}", "red")
+        return 2
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

@@ -1,5 +1,6 @@
 """`agent-runtime run`."""
 
+import re
 import sys
 from contextlib import aclosing
 from pathlib import Path
@@ -12,6 +13,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.cli.flags import AgentFlags, ModelFlags
 from agent_runtime.cli.live import LiveTranscript
 from agent_runtime.cli.terminal import emit, emit_json, run_async, say
+from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image
 from agent_runtime.models.inputs import Prompt
 
@@ -36,8 +38,11 @@ def run(
         json: Print the whole episode as JSON instead of the answer.
         dry_run: Print the first request's URL, headers and body, and send nothing.
     """
+    if re.fullmatch(r"--\w[\w-]*(=\S*)?", prompt):
+        raise UsageError(f"{prompt.partition('=')[0]} is no option, and there is no prompt")
     agent = loop.build(model)
-    parts: list[str | Image] = [sys.stdin.read() if prompt == "-" else prompt, *map(Image.from_file, image or ())]
+    text = sys.stdin.buffer.read().decode("utf-8-sig") if prompt == "-" else prompt
+    parts: list[str | Image] = [text, *map(Image.from_file, image or ())]
     files = file or []
     if dry_run:
         return show_request(agent, parts, files)
@@ -56,6 +61,7 @@ def run(
 
 
 def show_request(agent: Agent, prompt: Prompt, files: list[Path], **params: Any) -> int:
+    agent._check_files(files)
     request = agent.model.prepare(agent._opening(Episode(), prompt, None, files), tools=agent.tools, **params)
     emit_json({"url": request.url, "headers": request.headers, "body": request.body}, indent=2)
     return 0

@@ -116,7 +116,8 @@ def import_file(path: Path) -> ModuleType:
         sys.path.append(str(full.parent))  # so that it can import the files beside it
     try:
         spec.loader.exec_module(module)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]  # or every later worker would try to import it
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(full)]
         place = f"{path}, line {lines[-1]}" if lines else path
         raise UsageError(f"{place}: {type(error).__name__}: {error}") from error

@@ -48,6 +48,8 @@ class Tool:
         self._validate: Callable[[Json], Json]
         try:
             check_positive(timeout=timeout, max_concurrency=max_concurrency, max_result_chars=max_result_chars)
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise UsageError("it yields, but a tool must return its whole result")
             if function and parameters is None:
                 self._validate = signature = Signature(function)
                 schema, description = signature.schema, signature.description if description is None else description

@@ -15,7 +15,7 @@ from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
 from agent_runtime.options import check_keys, check_positive, check_types
-from agent_runtime.runs.changes import differences, run_config
+from agent_runtime.runs.changes import differences, model_config, run_config
 from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
 from agent_runtime.runs.host import Host
@@ -88,6 +88,9 @@ class Batch:
         counts: dict[str, Any] = {name: options.get(name) for name in ("rollouts", "limit", "concurrency", "workers")}
         check_types(int, **counts)
         check_positive(**counts, max_run_cost=options.get("max_run_cost"))
+        wait = options.get("outage_wait")
+        check_positive(outage_wait=wait or None)
+        self._longest_outage = DEFAULT_OUTAGE_WAIT if wait is None else wait
         self._source = Agent(source) if isinstance(source, Model | str) else source
         agent = self._source() if callable(self._source) else self._source
         if not isinstance(agent, Agent):
@@ -96,8 +99,8 @@ class Batch:
         folders = Folders(beside.absolute(), folder.absolute() / WORKSPACES)
         self.agents = TaskAgents(agent, (options.get("models") or {}).get, folders)
         self._tasks, self._folder, self._options = tasks, folder, options
-        self._rollouts = options.get("rollouts", 1)
-        self._concurrency = options.get("concurrency", DEFAULT_CONCURRENCY)
+        self._rollouts = options.get("rollouts") or 1
+        self._concurrency = options.get("concurrency") or DEFAULT_CONCURRENCY
         self._reader = TaskReader(options.get("fields"), options.get("prompt_template"))
         self._resources = contextlib.ExitStack()
         self._coordinator: Coordinator | None = None
@@ -128,12 +131,7 @@ class Batch:
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():
             configs = store.setting("configs") or [config]
-            if (changes := differences(configs[-1], config)) and not options.get("allow_changes"):
-                raise UsageError(
-                    f"{self._folder} holds a run with other settings:\n{changes}\n"
-                    "Use a new folder, or pass --allow-changes to go on with the new ones."
-                )
-            store.set_setting("configs", [*configs, config] if changes else configs)
+            store.set_setting("configs", [*configs, config] if self._accept(configs[-1], config) else configs)
             cap = options.get("max_run_cost") or store.setting("max_run_cost")
             self._cap = cap if cap and math.isfinite(cap) else None
             store.set_setting("max_run_cost", self._cap)
@@ -144,10 +142,23 @@ class Batch:
                 template_changed=any(old["prompt_template"] != config["prompt_template"] for old in configs),
             )
             yield from self._load_tasks()
+            before = store.setting("models") or {}
+            named = before | {name: model_config(model) for name, model in self.agents.models.items()}
+            self._accept({"models": before}, {"models": {name: named[name] for name in before}})
+            store.set_setting("models", named)
             path = options.get("jsonl")
             self._jsonl = (
                 self._resources.enter_context(contextlib.closing(JsonlFile(store, Path(path)))) if path else None
             )
+
+    def _accept(self, old: Json, new: Json) -> bool:
+        """Whether the settings have changed. Raises if they may not."""
+        if (changes := differences(old, new)) and not self._options.get("allow_changes"):
+            raise UsageError(
+                f"{self._folder} holds a run with other settings:\n{changes}\n"
+                "Use a new folder, or pass --allow-changes to go on with the new ones."
+            )
+        return bool(changes)
 
     def _load_tasks(self) -> Iterator[None]:
         self.agents.require_ready(self.agents.agent)  # a missing key or price is not the first row's fault
@@ -186,7 +197,7 @@ class Batch:
         return self._coordinator is not None
 
     async def run(self) -> Run:
-        store, options, run = self._store, self._options, Run(self._folder)
+        store, run = self._store, Run(self._folder)
         try:
             with store_errors(store.path):
                 if self._jsonl:
@@ -200,7 +211,7 @@ class Batch:
                     tally,
                     concurrency=self._concurrency,
                     max_cost=self._cap,
-                    longest_outage=options.get("outage_wait", DEFAULT_OUTAGE_WAIT),
+                    longest_outage=self._longest_outage,
                 )
                 await self._coordinate(coordinator, has_work=tally.done < tally.total)
                 if self._jsonl and not store.failed:

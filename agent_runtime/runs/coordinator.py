@@ -185,6 +185,9 @@ class Coordinator:
         self._store.append(entry, record)
         if new.turns > old.turns:
             self._watch(entry).replied()
+            if entry.crashes:  # it has got past the place where its workers died
+                entry.crashes = 0
+                self.wake()
         if (tokens := new.usage.output_tokens) != old.usage.output_tokens:
             tally.output_tokens = (tally.output_tokens or 0) + (tokens or 0) - (old.usage.output_tokens or 0)
         if new.usage.cost is not None and new.usage.cost != old.usage.cost:
@@ -197,7 +200,10 @@ class Coordinator:
         entry = self._active.pop(number)
         del self._workers[worker][number]
         if failure := self._failures.pop(number, None):
-            self._watch(entry, failure.record.summary.model).failed(failure)
+            watch = self._watch(entry, failure.end.helper or failure.record.summary.model)
+            if failure.end.helper and self._tally.done > self._tally.done_before:
+                watch.has_replied = True  # a helper's replies are not seen here, but whole episodes have worked
+            watch.failed(failure)
         elif entry.summary.status not in FINISHED:
             entry.crashes += not (self.stopped or self._aborted)
             if entry.crashes >= CRASHES_TO_FAIL:
@@ -220,7 +226,8 @@ class Coordinator:
         if name not in self._watches:
 
             def model() -> Model:
-                return self._agents.for_task(msgspec.json.decode(self._task(entry)))[0].model
+                agent, _ = self._agents.for_task(msgspec.json.decode(self._task(entry)))
+                return next((model for model in agent._models() if model.name == name), agent.model)
 
             self._watches[name] = OutageWatch(model, self, self._longest_outage)
         return self._watches[name]

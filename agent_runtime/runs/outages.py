@@ -35,7 +35,7 @@ class Verdicts(Protocol):
     def put_back(self, failure: Failure) -> None:
         """It was the endpoint's: the episode stays unfinished, and waits for its turn again."""
 
-    def stop(self, reason: str, message: str) -> None: ...
+    def stop(self, reason: str, message: str, *, grace: float | None = ...) -> None: ...
 
     def wake(self) -> None: ...
 
@@ -46,19 +46,19 @@ class OutageWatch:
     def __init__(self, model: Callable[[], Model], verdicts: Verdicts, longest_outage: float) -> None:
         self._model, self._verdicts, self._longest_outage = model, verdicts, longest_outage
         self._held: list[Failure] = []
-        self._has_replied = False
+        self.has_replied = False
         self.probing: asyncio.Task[None] | None = None
         self.outage: str | None = None
 
     def replied(self) -> None:
-        self._has_replied = True
+        self.has_replied = True
         if self._held and not self.probing:
             self.release(self._verdicts.fail)
 
     def failed(self, failure: Failure) -> None:
         kind = failure.end.stop_reason
-        if kind == "quota":  # a tiny request might still be paid for, and prove nothing
-            self._verdicts.stop(kind, failure.end.error or kind)
+        if kind in ("quota", "store"):  # a tiny request might still succeed, and prove nothing
+            self._verdicts.stop(kind, failure.end.error or kind, grace=None)
             self._verdicts.put_back(failure)
         elif kind not in (*_LIKELY_THE_ENDPOINT, *_MAY_BE_THE_ENDPOINT):
             self._verdicts.fail(failure)
@@ -82,10 +82,12 @@ class OutageWatch:
             self.release(self._verdicts.put_back)
             log("warning", "run_paused", error=self.outage)
             # An endpoint that never answered is more likely a typing mistake than an outage.
-            give_up = time.monotonic() + (self._longest_outage if self._has_replied else 0)
+            give_up = time.monotonic() + (self._longest_outage if self.has_replied else 0)
             wait = FIRST_WAIT
             while error:
-                if not isinstance(error, RetryableError) or (left := give_up - time.monotonic()) <= 0:
+                if not isinstance(error, RetryableError):  # requests that were accepted earlier will still be answered
+                    return self._verdicts.stop(error.kind, str(error), grace=None)
+                if (left := give_up - time.monotonic()) <= 0:
                     return self._verdicts.stop(error.kind, str(error))
                 await asyncio.sleep(min(max(wait, error.retry_after or 0), left))
                 wait, error = min(2 * wait, LONGEST_WAIT), await self._probe()

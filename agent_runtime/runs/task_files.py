@@ -13,6 +13,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.options import import_extra
 
 MAX_ROW_CHARS = 64 * 2**20
+MAX_HEADER_CHARS = 100_000
 HEADER_SEARCH_LINES = 30
 
 Rows = Iterator[tuple[str, Any]]
@@ -81,23 +82,42 @@ def _text_rows(lines: Iterator[str], columns: Collection[str]) -> Rows:
     lines = itertools.chain(head, lines)
     if re.match(r'\s*(\[\s*)?\{\s*"', "".join(head)):
         return _JsonReader(lambda _: next(lines, "")).rows()
-    if (header := _find_header(head, columns)) and (header[1] != _NO_SEPARATOR or header[0] == 0):
-        return _table_rows(lines, columns)
+    if header := _find_header(head, columns):
+        index, separator = header
+        # A sentence can have a column's name between two commas.
+        if separator == "\t" or (index == 0 and all(" " not in cell for cell in _cells(head[0], separator))):
+            return _table_rows(lines, columns)
     return ((f"line {number}", line.strip()) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    row = next(csv.reader([line[:MAX_HEADER_CHARS]], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in row]
 
 
 def _find_header(lines: list[str], columns: Collection[str]) -> tuple[int, str] | None:
     """The index and separator of the widest line that names a known column. Titles above it are passed over."""
-    candidates = []
+    candidates: list[tuple[int, int, int, str]] = []
     for index, line in enumerate(lines):
-        for separator in _SEPARATORS if len(line) < 100_000 else ():
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [cell.strip().lower() for cell in cells if cell.strip()]
-            if any(name in columns for name in names):
-                candidates.append((len(names), -index, len(cells), separator if len(cells) > 1 else _NO_SEPARATOR))
+        for separator in _SEPARATORS if len(line) < MAX_HEADER_CHARS else ():
+            cells = _cells(line, separator)
+            names = [cell.lower() for cell in cells if cell]
+            if not any(name in columns for name in names) or _is_data(lines, index, separator, len(names)):
+                continue
+            below = next((line for line in lines[index + 1 :] if line.strip()), "")
+            if candidates and -max(candidates)[1] < index and separator not in below:
+                continue  # a row of a table with one column
+            candidates.append((len(names), -index, len(cells), separator if len(cells) > 1 else _NO_SEPARATOR))
         if candidates and max(candidates)[0] > 1:
             break
     return (-max(candidates)[1], max(candidates)[3]) if candidates else None
+
+
+def _is_data(lines: list[str], index: int, separator: str, width: int) -> bool:
+    """Whether a line lies in a quoted cell, or continues a table: there, "Input" or "question" is only a word."""
+    widths = (sum(map(bool, _cells(line, separator))) for line in reversed(lines[:index]))
+    in_quotes = "".join(lines[:index]).count('"') % 2 == 1
+    return in_quotes or any(above >= max(width, 2) for above in itertools.takewhile(bool, widths))
 
 
 def _table_rows(lines: Iterator[str], columns: Collection[str]) -> Rows:

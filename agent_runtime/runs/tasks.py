@@ -3,13 +3,13 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Json
+from agent_runtime.messages import Image, Json, Message, Text
 from agent_runtime.options import check_keys
 
 _ALIASES = {
@@ -48,7 +48,7 @@ class TaskReader:
 
     def read(self, row: Any) -> tuple[Json, bool]:
         """The task, and whether its id was made from its content."""
-        if isinstance(row, str | list | tuple):
+        if isinstance(row, str | list | tuple | Image | Message):
             row = {(self._aliases["prompt"] or ["prompt"])[0]: row}
         if not isinstance(row, Mapping):
             raise UsageError(f"a task is an object or a prompt, not {row!r:.80}")
@@ -72,7 +72,7 @@ class TaskReader:
 
         if made_id := task["id"] is None:
             # The target stays out, so that correcting one does not make a new task that is paid for again.
-            content = [task.get(field) for field in ("prompt", "messages", "tools", "model", "params")]
+            content = [task.get(field) for field in ("prompt", "messages", "tools", "files", "model", "params")]
             task["id"] = hashlib.sha256(encode_task(content if any(content[:2]) else metadata)).hexdigest()[:12]
         if self._template:
             task.pop("messages", None)
@@ -80,6 +80,8 @@ class TaskReader:
         if "prompt" in task and "messages" in task:
             raise UsageError("it has both a prompt and messages; choose with --prompt-field")
         if "prompt" not in task and "messages" not in task:
+            if empty := self._layout(tuple(row)).get("prompt"):
+                raise UsageError(f"it has no prompt: {empty[0]!r} is empty")
             wanted, found = " or ".join(self._aliases["prompt"]), ", ".join(map(str, row)) or "none"
             raise UsageError(f"it has no {wanted} (its fields: {found:.300}); name another with --prompt-field")
         return task, made_id
@@ -137,12 +139,24 @@ def _typed(field: str, value: Any) -> Any:
         return {key: item for key, item in typed.items() if item is not None} if field == "params" else typed
     if field == "target":
         return value
-    if field == "prompt" and isinstance(value, list | tuple):
-        return msgspec.json.decode(encode_task(value))
-    if isinstance(value, Mapping | list | tuple | bytes):
+    if hasattr(value, "tolist"):  # as pandas reads Parquet's lists
+        value = value.tolist()
+    if field == "prompt" and isinstance(value, list | tuple | Image | Message):
+        return _conversation(value if isinstance(value, list | tuple) else [value])
+    if isinstance(value, Mapping | list | tuple | set | bytes):
         raise UsageError(f"the {field} must be text, not {value!r:.80}")
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
     return text if field == "prompt" else text.strip()
+
+
+def _conversation(items: Sequence[Any]) -> Any:
+    if len(items) > 1 and all(isinstance(item, str) for item in items):  # a row, a column, or a user's turns?
+        raise UsageError(
+            f"the prompt is a list of texts, {items!r:.80}; a task takes one text, or messages with their roles"
+        )
+    if items and all(isinstance(item, str | Text | Image) for item in items):
+        items = [{"role": "user", "content": items}]
+    return msgspec.json.decode(encode_task(items))
 
 
 def _plain(value: Any) -> Any:
