@@ -165,6 +165,16 @@ async def test_the_jsonl_never_overwrites_another_file(tmp_path):
     assert file.read_text() == "precious"
 
 
+async def test_the_jsonl_is_left_alone_once_another_run_has_taken_its_name(tmp_path):
+    file = tmp_path / "out.jsonl"
+    for folder in "ab":
+        file.unlink(missing_ok=True)
+        await run_batch(ScriptedModel([folder]), ["a"], out=tmp_path / folder, jsonl=file)
+    with pytest.raises(UsageError, match="was not written by this run"):
+        await run_batch(ScriptedModel(["a"]), ["a", "b"], out=tmp_path / "a", jsonl=file)
+    assert [episode["answer"] for episode in lines(file.read_text())] == ["b"]
+
+
 async def test_steps_are_readable_before_anything_acts_on_them_and_a_second_writer_is_refused(tmp_path):
     def stored():
         return [message.role for message in next(iter(Run(tmp_path))).messages]

@@ -104,6 +104,14 @@ async def test_an_outage_behind_a_tool_is_not_passed_off_as_the_tools_error(serv
     assert (await lead("a", tools=[helper]).run("go")).status == ending
 
 
+async def test_a_tools_request_after_the_end_does_not_reopen_the_episode(tmp_path):
+    async def helper(task: str, context: ToolContext):
+        context.on_close(lambda: context.generate(task, model=ScriptedModel(["late"])))
+
+    await run_batch(lead("a", tools=[helper]), ["go"], out=tmp_path, jsonl=tmp_path / "out.jsonl")
+    assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 1
+
+
 async def test_a_sub_agents_bad_key_stops_the_run_without_failed_rows(server, tmp_path):
     server.replies = [chat("ok"), chat("ok"), refusal(401)]
     agent = lead("a", tools=[helper_at(server).as_tool("helper")])

@@ -7,6 +7,7 @@ import threading
 import time
 
 import pytest
+import structlog
 from conftest import needs_module
 from fake_server import chat
 
@@ -113,7 +114,7 @@ async def test_what_cannot_reach_a_worker_is_refused_at_the_start_and_a_factory_
     assert [episode.answer for episode in await run_batch(build, ["a"], out=tmp_path, workers=1)] == ["ok"]
 
 
-async def test_an_episode_that_gets_on_is_not_blamed_for_earlier_deaths(tmp_path, monkeypatch):
+async def test_an_episode_that_gets_on_is_not_blamed_for_earlier_deaths_and_its_logs_arrive(tmp_path, monkeypatch):
     async def preempted(turn: int):
         if not (tmp_path / str(turn)).exists():
             (tmp_path / str(turn)).touch()
@@ -121,5 +122,10 @@ async def test_an_episode_that_gets_on_is_not_blamed_for_earlier_deaths(tmp_path
 
     monkeypatch.setattr("agent_runtime.runs.coordinator.CRASHES_TO_FAIL", 2)
     model = ScriptedModel([ToolCall("preempted", {"turn": 1}), ToolCall("preempted", {"turn": 2}), "ok"])
-    [episode] = await run_batch(Agent(model, tools=[preempted]), ["a"], out=tmp_path / "run", workers=1)
+    try:
+        with structlog.testing.capture_logs() as logs:
+            [episode] = await run_batch(Agent(model, tools=[preempted]), ["a"], out=tmp_path / "run", workers=1)
+    finally:
+        structlog.reset_defaults()
     assert episode.answer == "ok"
+    assert [(log["episode"], log["turn"]) for log in logs if log["event"] == "turn"][-1] == (episode.id, 3)

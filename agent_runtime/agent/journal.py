@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import ChildStep, Step, ToolStarted, ToolTurn
 from agent_runtime.agent.workspace import workspace_of
-from agent_runtime.errors import ModelError, ToolError
+from agent_runtime.errors import ModelError, ToolError, UsageError
 from agent_runtime.events import MessageAdded, ModelEvent
 from agent_runtime.messages import Message, ToolCall
 from agent_runtime.models.inputs import Prompt, as_messages
@@ -68,6 +68,7 @@ class Journal(Scope):
         self._recorder, self._parent = recorder, parent
         self._workspaces = agent._workspaces or workspaces
         self._paid_for = list(episode._tool_turns)  # by calls that were interrupted
+        self.closed = False
         self.restart_clock()
 
     def restart_clock(self) -> None:
@@ -131,6 +132,7 @@ class Journal(Scope):
             if (earlier.call_id, earlier.request) == (call.id, request):
                 self._paid_for.remove(earlier)
                 return earlier.reply
+        self._require_open()
         if call.id not in self.episode._started_calls:  # a tool that cannot be repeated has to finish
             self.checkpoint()
         if limit := self.spent():
@@ -143,8 +145,14 @@ class Journal(Scope):
             if error.kind in ("bad_request", "context_overflow"):
                 raise
             raise ModelFailure(error.kind, str(error), chosen.name) from None
+        self._require_open()
         await self.record(ToolTurn(call.id, request, replace(reply, native=None)))
         return reply
+
+    def _require_open(self) -> None:
+        """A late step, from a clean-up or a task that a tool left behind, would reopen the episode."""
+        if self.closed:
+            raise UsageError("the episode has ended, so its tools can ask no model")
 
     def needs_prices(self) -> bool:
         return bool(self.agent._limits.max_cost or (self._parent and self._parent[0].needs_prices()))

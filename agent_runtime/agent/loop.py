@@ -44,9 +44,11 @@ class Loop:
                 await transport.warm_up()
                 journal.restart_clock()  # loading a model is not the episode's time
             end = await self._run_to_end()
+            journal.closed = True
             await journal.record(replace(end, discarded=self._turns.unbilled))
             log("info", "episode_end", status=end.status, stop_reason=end.stop_reason, error=end.error)
         finally:
+            journal.closed = True
             self._turns.close()
             if journal.cleanups:
                 await journal.clean_up()

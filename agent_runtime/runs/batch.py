@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -254,6 +255,8 @@ class Batch:
         count = min(count or 1, self._concurrency)
         resources = [getattr(owner, name) for owner, name in shared_resources(agents)]
         warned = {f"{m.name}: {text}" for m in (agents.agent.model, *agents.models.values()) for text in m._warned}
-        pool = WorkerPool(coordinator, launch, Begin(shipment, math.ceil(self._concurrency / count)), resources, warned)
+        wants_logs = "structlog" in sys.modules and sys.modules["structlog"].is_configured()
+        begin = Begin(shipment, math.ceil(self._concurrency / count), wants_logs)
+        pool = WorkerPool(coordinator, launch, begin, resources, warned)
         stack.push_async_callback(pool.close)
         return await pool.start(count)

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from agent_runtime.agent.episode import FORMAT_VERSION
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.store import Store
+
+_START_BYTES = 32  # of a line: enough for most of its episode's id
 
 
 class JsonlFile:
@@ -24,13 +27,19 @@ class JsonlFile:
         self._is_pipe = path.exists() and not path.is_file()
         mark = None if self._is_pipe else store.setting(self._setting)
         size = path.stat().st_size if path.is_file() else 0
-        if size and mark is None:
+        if size and not (mark and self._starts_with_our_episode()):
             raise UsageError(f"{path} exists and was not written by this run; remove it, or choose another name")
         good: tuple[int, int] = mark if mark and mark[1] <= size else (0, 0)
         self._head, self._size = good
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("ab")
         self._mark()
+
+    def _starts_with_our_episode(self) -> bool:
+        with self._path.open("rb") as file:
+            start = file.read(_START_BYTES).decode("latin-1")
+        query = "SELECT 1 FROM episodes WHERE instr(printf(?, id), ?) = 1 LIMIT 1"
+        return bool(self._store.value(query, f'{{"version":{FORMAT_VERSION},"id":"%s"', start))
 
     def catch_up(self) -> None:
         query = "SELECT head, number FROM episodes WHERE head > ? AND status IN ('completed', 'limit') ORDER BY head"

@@ -21,6 +21,7 @@ class _Message(Struct, frozen=True, array_like=True, tag=True):
 class Begin(_Message, frozen=True):
     shipment: Shipment
     concurrency: int
+    wants_logs: bool
 
 
 class Stored(_Message, frozen=True):
@@ -72,8 +73,13 @@ class Warned(_Message, frozen=True):
     text: str
 
 
+class Logged(_Message, frozen=True):
+    level: str
+    fields: str  # as JSON
+
+
 Command = Begin | Assignment | Stored | Granted | Drain | Abort
-Report = Ready | Record | Left | Ask | Release | Settle | Warned
+Report = Ready | Record | Left | Ask | Release | Settle | Warned | Logged
 
 read_commands = msgspec.msgpack.Decoder(list[Command]).decode
 read_reports = msgspec.msgpack.Decoder(list[Report]).decode

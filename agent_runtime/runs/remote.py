@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import warnings
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -92,6 +93,10 @@ class RemoteWorker:
                 self._pool.resources[resource].settle(amount)
             case link.Warned(text):
                 self._pool.warn(text)
+            case link.Logged(level, fields):
+                import structlog
+
+                getattr(structlog.get_logger("agent_runtime"), level)(**json.loads(fields))
         return None
 
     async def _grant(self, ask: link.Ask, released: asyncio.Future[bytes | None]) -> None:

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import itertools
+import json
 import warnings
 from collections import deque
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, NoReturn
 
 from agent_runtime.errors import ParameterWarning
 from agent_runtime.registry.cache import Slot
@@ -29,6 +30,8 @@ class WorkerSide:
         """Returns when the coordinator says so, or is gone."""
         [begin] = link.read_commands(await self._link.receive())
         assert isinstance(begin, link.Begin)
+        if begin.wants_logs:
+            self._forward_logs()
         try:
             host = await self._set_up(begin.shipment)
         except Exception as error:
@@ -59,6 +62,18 @@ class WorkerSide:
         if not agents.agent.model._transport.ready:
             await agents.agent.model._transport.warm_up()
         return Host(agents, self._store, lambda number: self.outbox.put(link.Left(number)))
+
+    def _forward_logs(self) -> None:
+        """To the coordinator, where the application has said what becomes of them."""
+        import structlog
+
+        loop = asyncio.get_running_loop()
+
+        def forward(_: object, level: str, fields: Mapping[str, Any]) -> NoReturn:
+            loop.call_soon_threadsafe(self.outbox.put, link.Logged(level, json.dumps(fields, default=str)))
+            raise structlog.DropEvent
+
+        structlog.configure(processors=[structlog.processors.format_exc_info, forward])
 
     def _obey(self, host: Host, command: link.Command) -> bool:
         match command:
