@@ -191,13 +191,13 @@ async def test_steps_are_readable_before_anything_acts_on_them_and_a_second_writ
 
 async def test_the_store_grows_linearly(tmp_path):
     sizes = []
-    for turns in (100, 400):
+    for turns in (100, 200, 400):
         agent = Agent(
             ScriptedModel(lambda _: ToolCall("echo", {"text": "x" * 500})), tools=[echo], max_turns=turns, max_repeats=0
         )
         await run_batch(agent, ["a"], out=tmp_path / str(turns))
         sizes.append((tmp_path / str(turns) / "run.sqlite").stat().st_size)
-    assert 3 < sizes[1] / sizes[0] < 4.2
+    assert (sizes[2] - sizes[1]) / (sizes[1] - sizes[0]) == pytest.approx(2, abs=0.2)
 
 
 async def test_a_tool_that_is_not_repeatable_is_not_run_again(tmp_path):
@@ -308,7 +308,7 @@ async def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch):
 
     def small(store, folder):
         open_store(store, folder)
-        store.connection.execute("PRAGMA max_page_count = 60")
+        store.connection.execute("PRAGMA max_page_count = 36")
 
     with monkeypatch.context() as patch, pytest.raises(BatchStopped, match="disk is full") as stop:
         patch.setattr(Store, "__init__", small)
@@ -353,3 +353,9 @@ async def test_a_change_to_a_model_that_tasks_name_is_refused(tmp_path):
         await start("new")
     await start("new", allow_changes=True)
     await start("new")
+
+
+async def test_a_task_that_names_a_wrong_model_fails_alone(server, tmp_path):
+    server.replies = [lambda body: two_turns(body) if body["model"] == "m" else refusal(404)]
+    run = await run_batch(agent_at(server), [{"prompt": "a", "model": "typo"}, *TASKS[:3]], out=tmp_path, rollouts=4)
+    assert (run.counts["failed"], run.counts["completed"]) == (4, 12)

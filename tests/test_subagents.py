@@ -139,3 +139,17 @@ async def test_a_tools_own_requests_stop_at_the_runs_cap_and_resume(server, tmp_
     assert len(server.requests) == 3
     [episode] = await run_batch(lead("a", tools=[helper]), ["go"], out=tmp_path, max_run_cost=20)
     assert (episode.answer, len(server.requests)) == ("9", 9)
+
+
+async def test_the_callers_hook_covers_a_sub_agents_tools(server):
+    server.replies = [two_turns]
+    agent = lead("a", tools=[helper_at(server).as_tool("helper")], before_call=lambda call, _: call.name != "echo")
+    assert "REFUSED" in (await agent.run("go")).answer
+
+
+async def test_a_tool_cannot_spend_past_the_runs_cap_on_an_unpriced_model(server, tmp_path):
+    async def helper(task: str, context: ToolContext):
+        return (await context.generate(task, model=Model("small", base_url=server.url))).content
+
+    [episode] = await run_batch(lead("a", tools=[helper]), ["go"], out=tmp_path, max_run_cost=1)
+    assert ("needs prices" in episode.answer, server.requests) == (True, [])

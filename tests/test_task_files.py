@@ -106,10 +106,15 @@ def test_made_ids_are_stable_and_distinct(load):
 
 def test_fields_and_templates(load):
     rows = [{"n": 7, "Text": "hi", "model": "T", "gold": [1], "options": ["x", "y"]}]
-    template = r'{text} {options} \boxed{} {{n}} {"a": 1}'
+    template = r'{text} {options} \boxed{gold} {{n}} {"a": 1}'
     [task] = load(rows, fields={"id": "n", "target": "gold", "model": None}, prompt_template=template)
     metadata = {"Text": "hi", "model": "T", "options": ["x", "y"]}
-    assert task == {"id": "7", "target": [1], "prompt": r'hi ["x", "y"] \boxed{} {n} {"a": 1}', "metadata": metadata}
+    assert task == {
+        "id": "7",
+        "target": [1],
+        "prompt": r'hi ["x", "y"] \boxed{gold} {n} {"a": 1}',
+        "metadata": metadata,
+    }
 
 
 def test_a_prompt_may_be_a_conversation(load):

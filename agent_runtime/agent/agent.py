@@ -68,10 +68,10 @@ class Agent:
         self.tools = tuple(as_tools(tools))
         self.system = system
         self._specs = tuple(tool.spec for tool in self.tools)
-        cache = self._options["tool_cache"] = (
-            ToolCache(tool_cache) if isinstance(tool_cache, str | Path) else tool_cache
-        )
-        self._dispatcher = Dispatcher(self.tools, before_call, cache)
+        self._tool_cache = ToolCache(tool_cache) if isinstance(tool_cache, str | Path) else tool_cache
+        self._options["tool_cache"] = self._tool_cache
+        self._before_call = as_async(before_call) if before_call else None
+        self._dispatcher = Dispatcher(self.tools)
         self._workspaces = self._options["workspaces"] = Path(workspaces).absolute() if workspaces else None
         self._answer_format = answer_format(answer)
         self._check_answer = as_async(check_answer) if check_answer else None
@@ -157,7 +157,7 @@ class Agent:
         given = options.get("files") or ()
         files = [Path(file) for file in ([given] if isinstance(given, str | Path) else given)]
         self._check_files(files)
-        if cache := self._dispatcher.cache:
+        if cache := self._tool_cache:
             cache._check()
         opening = self._opening(episode, prompt, options.get("results"), files)
         loop = Loop(Journal(self, episode, listener=listener), check_params(params, "params") if params else {})

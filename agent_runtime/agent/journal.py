@@ -18,7 +18,6 @@ from agent_runtime.events import MessageAdded, ModelEvent
 from agent_runtime.messages import Message, ToolCall
 from agent_runtime.models.inputs import Prompt, as_messages
 from agent_runtime.models.model import Model, as_model
-from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.context import Halt, Scope
 from agent_runtime.registry.results import result_message
 
@@ -61,12 +60,17 @@ class Journal(Scope):
         recorder: Recorder | None = None,
         listener: Listener | None = None,
         workspaces: Path | None = None,
+        capped: bool = False,
         parent: "tuple[Journal, str] | None" = None,
     ) -> None:
         super().__init__(episode.id, episode.task, episode.messages)
         self.agent, self.episode, self.listener = agent, episode, listener
         self._recorder, self._parent = recorder, parent
         self._workspaces = agent._workspaces or workspaces
+        above = parent[0] if parent else None  # a sub-agent takes over what it does not set itself
+        self.tool_cache = agent._tool_cache or (above.tool_cache if above else None)
+        self.before_call = agent._before_call or (above.before_call if above else None)
+        self.needs_prices: bool = bool(capped or agent._limits.max_cost or (above and above.needs_prices))
         self._paid_for = list(episode._tool_turns)  # by calls that were interrupted
         self.closed = False
         self.restart_clock()
@@ -116,9 +120,6 @@ class Journal(Scope):
     async def starting(self, call: ToolCall) -> None:
         await self.record(ToolStarted(call.id))
 
-    def tool_cache(self) -> ToolCache | None:
-        return self.agent._dispatcher.cache or (self._parent[0].tool_cache() if self._parent else None)
-
     def workspace(self) -> Path:
         if not any(tool.workspace for tool in self.agent.tools):
             raise RuntimeError("a tool that uses the workspace must be marked @tool(workspace=True)")
@@ -137,7 +138,7 @@ class Journal(Scope):
             self.checkpoint()
         if limit := self.spent():
             raise ToolError(f"The tool needs a model, and the episode has reached its limit ({limit}).")
-        if self.needs_prices():
+        if self.needs_prices:
             chosen._require_prices()
         try:
             reply = await chosen.generate(messages)
@@ -153,6 +154,3 @@ class Journal(Scope):
         """A late step, from a clean-up or a task that a tool left behind, would reopen the episode."""
         if self.closed:
             raise UsageError("the episode has ended, so its tools can ask no model")
-
-    def needs_prices(self) -> bool:
-        return bool(self.agent._limits.max_cost or (self._parent and self._parent[0].needs_prices()))

@@ -19,6 +19,9 @@ class Halt(BaseException):
 class Scope(ABC):
     """The loop's side of a tool call, for as long as it works on one episode."""
 
+    tool_cache: ToolCache | None
+    before_call: Callable[[ToolCall, "ToolContext"], Awaitable[Any]] | None
+
     def __init__(self, episode_id: str, task: Mapping[str, Any] | None, messages: Sequence[Message]) -> None:
         self.episode_id = episode_id
         self.task = task
@@ -33,9 +36,6 @@ class Scope(ABC):
     @abstractmethod
     def add(self, message: Message) -> Awaitable[None]:
         """A call has its result."""
-
-    @abstractmethod
-    def tool_cache(self) -> ToolCache | None: ...
 
     @abstractmethod
     def workspace(self) -> Path: ...

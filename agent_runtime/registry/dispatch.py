@@ -11,7 +11,6 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_runtime.arguments import read_arguments
-from agent_runtime.concurrency import as_async
 from agent_runtime.errors import ToolError
 from agent_runtime.logs import log
 from agent_runtime.messages import Content, Json, Message, ToolCall
@@ -31,10 +30,8 @@ _NOT_CACHED = "This call's result is not available: only calls that were recorde
 
 
 class Dispatcher:
-    def __init__(self, tools: Sequence[Tool], before_call: BeforeCall | None, cache: ToolCache | None) -> None:
+    def __init__(self, tools: Sequence[Tool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
-        self.cache = cache
-        self._before_call = as_async(before_call) if before_call else None
 
     async def run(self, calls: Sequence[ToolCall], scope: Scope) -> None:
         """Gives every call its result, except a valid call to a tool that has no function."""
@@ -64,7 +61,7 @@ class Dispatcher:
             if tool.function is None:
                 return
             context = ToolContext(scope, call)
-            if tool.cacheable and (cache := scope.tool_cache()):
+            if tool.cacheable and (cache := scope.tool_cache):
                 result = await _through_cache(cache, tool, keywords, context)
             else:
                 result = await _execute(tool, keywords, context)
@@ -81,9 +78,9 @@ class Dispatcher:
         if tool is None or call.arguments is None:
             raise ToolError(f"There is no tool named {call.name!r}. {_choices(call.name, self.tools)}")
         keywords, changed = _validated(tool, call.arguments), None
-        if self._before_call:
+        if scope.before_call:
             shown = copy.deepcopy(call)
-            verdict = await self._before_call(shown, ToolContext(scope, shown))
+            verdict = await scope.before_call(shown, ToolContext(scope, shown))
             if isinstance(verdict, Mapping):
                 changed = dict(verdict)
                 keywords = _validated(tool, changed)

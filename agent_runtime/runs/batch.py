@@ -124,7 +124,7 @@ class Batch:
         if not (options.get("workers") or options.get("ray")):
             allow_open_files(self._concurrency)
         for member in agent._family():
-            if cache := member._dispatcher.cache:
+            if cache := member._tool_cache:
                 cache._check()
         config = run_config(agent, options.get("prompt_template"))
         if isinstance(self._tasks, str | os.PathLike):

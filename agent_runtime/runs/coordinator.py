@@ -199,7 +199,10 @@ class Coordinator:
     def left(self, worker: Worker, number: int) -> None:
         entry = self._active.pop(number)
         del self._workers[worker][number]
-        if failure := self._failures.pop(number, None):
+        failure = self._failures.pop(number, None)
+        if failure and failure.end.stop_reason == "not_found" and entry.summary.model != self._agents.agent.model.name:
+            self.fail(failure)  # a task that names a wrong model is a bad task, not an outage
+        elif failure:
             watch = self._watch(entry, failure.end.helper or failure.record.summary.model)
             if failure.end.helper and self._tally.done > self._tally.done_before:
                 watch.has_replied = True  # a helper's replies are not seen here, but whole episodes have worked

@@ -103,7 +103,8 @@ class Host:
             if not episode.messages:
                 files = self._agents.files_of(task)
                 opening = agent._opening(episode, task.get("messages") or task["prompt"], None, files)
-            journal = Journal(agent, episode, recorder=self, workspaces=self._agents.folders.workspaces)
+            workspaces, capped = self._agents.folders.workspaces, self._agents.needs_prices
+            journal = Journal(agent, episode, recorder=self, workspaces=workspaces, capped=capped)
             await Loop(journal, params).run(opening, files)
         except _Drained:
             pass

@@ -42,7 +42,7 @@ def pack(source: AgentSource, agents: TaskAgents, *, same_machine: bool) -> Ship
     import cloudpickle
 
     try:
-        pickled = cloudpickle.dumps((source, agents.models, agents.folders, registered_dialects()))
+        pickled = cloudpickle.dumps((source, agents.models, agents.folders, agents.needs_prices, registered_dialects()))
     except Exception as error:
         raise UsageError(
             f"the agent cannot be sent to workers ({error}). Pass a function that builds it, "
@@ -108,10 +108,11 @@ def unpack(shipment: Shipment) -> TaskAgents:
         sys.path.append(str(folder))
     for file in shipment.tool_files:
         import_file(Path(file))
-    agent, models, folders, dialects = pickle.loads(shipment.agents)
+    agent, models, folders, needs_prices, dialects = pickle.loads(shipment.agents)
     for dialect in dialects:
         register_dialect(dialect)
     agents = TaskAgents(agent if isinstance(agent, Agent) else agent(), models.get, folders)
+    agents.needs_prices = needs_prices
     for model_name in (None, *models):
         agents.require_ready(agents.for_task({"model": model_name})[0])
     return agents
@@ -124,5 +125,5 @@ def shared_resources(agents: TaskAgents) -> list[tuple[Any, str]]:
     return [
         *((model, name) for model in (*agents.agent._models(), *named) for name in ("_request_rate", "_token_rate")),
         *((tool, "_slots") for agent in family for tool in agent.tools),
-        *((cache, "_slot") for agent in family if (cache := agent._dispatcher.cache)),
+        *((cache, "_slot") for agent in family if (cache := agent._tool_cache)),
     ]

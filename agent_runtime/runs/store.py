@@ -51,6 +51,7 @@ class Store(Database):
         try:
             super().__init__(folder, writable=True)
             with store_errors(self.path):
+                self.connection.execute("PRAGMA page_size = 8192")  # holds a usual step, so a commit writes fewer
                 self.connection.execute("PRAGMA journal_mode = WAL")
                 self.connection.execute("PRAGMA synchronous = NORMAL")
                 self.connection.execute("PRAGMA journal_size_limit = 67108864")

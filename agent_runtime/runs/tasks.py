@@ -23,7 +23,8 @@ _ALIASES = {
     "params": ("params",),
 }
 _STRUCTURED = {"messages": list, "tools": list, "files": list, "params": dict}
-_PLACEHOLDER = re.compile(r"\{\{(\w[\w .-]*)\}\}|\{(\w[\w .-]*)\}")
+# LaTeX's \boxed{answer} is no placeholder: filling it would hand the model the target.
+_PLACEHOLDER = re.compile(r"\{\{(\w[\w .-]*)\}\}|\\(?:boxed|text\w*|math\w*)\{(?!\{)|\{(\w[\w .-]*)\}")
 
 TASK_FIELDS = tuple(_ALIASES)
 
@@ -108,8 +109,8 @@ class TaskReader:
         by_name = {str(key).strip().lower(): value for key, value in values.items()}
 
         def fill(found: re.Match[str]) -> str:
-            if found[1]:
-                return f"{{{found[1]}}}"
+            if not found[2]:
+                return f"{{{found[1]}}}" if found[1] else found[0]
             if found[2].lower() not in by_name:
                 raise UsageError(f"the template needs {found[2]!r}, but the fields are: {', '.join(by_name):.300}")
             value = values.get(found[2], by_name[found[2].lower()])
