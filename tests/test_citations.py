@@ -1,13 +1,14 @@
+import json
 from pathlib import Path
 
 import pytest
-import test_web_mocks
-from test_web_mocks import fake_ddgs, redirect, reply, visiting, web_tools
+import web_mocks
+from web_mocks import fake_ddgs, redirect, reply, visiting, web_tools
 
 from agent_runtime import Agent, Config, Message, ScriptedModel, ToolCall
 from agent_runtime_tools.citations import only_opened
 
-internet = test_web_mocks.internet  # autouse: no test here can reach a real network
+internet = web_mocks.internet  # autouse: no test here can reach a real network
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "deep_research.toml"
 SITE = "http://site.example"
@@ -65,6 +66,11 @@ def test_spellings_of_one_page_count_and_other_pages_do_not():
     assert objections(" ".join(other), OPENED) == other
 
 
+def test_escapes_of_json_and_markdown_are_not_part_of_a_url():
+    assert objections(json.dumps({"report": f"{SITE}/a\nand {SITE}/b\tor {SITE}/a"}), OPENED) == [f"{SITE}/b"]
+    assert objections(r"http://site\.example/a http://site\.example/a\-b", OPENED) == [f"{SITE}/a-b"]
+
+
 def test_an_answer_without_citations_passes_and_a_long_list_is_cut():
     assert only_opened("Addresses start with https:// or http://.", []) is None
     assert objections(" ".join(f"{SITE}/{n}" for n in range(25)), [])[-2:] == [f"{SITE}/19", "and 5 more"]
@@ -84,7 +90,7 @@ def test_documents_count_once_read():
         *exchange("read", {"id": "asked"}, "Text", ran_with={"id": "given"}),
         *exchange("search", {"id": "found"}, "id: found"),
     ]
-    assert objections("[doc:notes [old].md] [doc: 7, doc:given]", messages) == []
+    assert objections("[doc:notes [old].md] [doc: 7, doc:given] [Doc:7; Doc:given]", messages) == []
     answer = "[doc:missing][doc:asked] [doc:7; doc:found]"
     assert objections(answer, messages) == ["[doc:missing]", "[doc:asked]", "[doc:found]"]
 

@@ -166,6 +166,12 @@ async def test_a_continued_episode_keeps_its_files_and_hears_of_the_restart():
     assert [(each.sequential, each.repeatable) for each in code()] == [(True, False)] * 2
 
 
+async def test_a_refused_call_is_no_reason_to_tell_of_a_restart():
+    model = ScriptedModel([python("no"), python("1"), "done"])
+    agent = Agent(model, tools=code(), before_call=lambda call, _: call.arguments["code"] != "no")
+    assert (await agent.run("Go.")).messages[-2].text == "1"
+
+
 def test_many_episodes_on_several_loops_leak_nothing():
     async def many():
         before = len(os.listdir("/proc/self/fd"))

@@ -8,13 +8,14 @@ import pytest
 from conftest import needs_module
 
 from agent_runtime import ToolError
-from agent_runtime_tools.documents import DocumentError, processes, read_bytes, reading, to_text
+from agent_runtime_tools.conversion import pool
+from agent_runtime_tools.documents import DocumentError, read_bytes, reading, to_text
 from agent_runtime_tools.paging import page_of, split_pages
 
 
 @pytest.fixture
 def converters():
-    for name in ("markitdown", "docx", "openpyxl", "pptx", "pdfminer"):
+    for name in ("markitdown", "docx", "openpyxl", "pptx", "pypdfium2"):
         needs_module(name)
 
 
@@ -70,7 +71,7 @@ def test_other_bytes_are_refused_and_not_guessed_at(data):
         to_text(data, "a.txt")
 
 
-@pytest.mark.parametrize("encoding", ["klingon", "zlib", "a\0"])
+@pytest.mark.parametrize("encoding", ["klingon", "zlib", "punycode", "IDNA", "a\0"])
 def test_an_encoding_must_be_one_of_text(encoding):
     with pytest.raises(DocumentError, match="unknown encoding"):
         to_text(b"", "a.txt", encoding)
@@ -124,6 +125,11 @@ def test_pdf(converters):
     assert to_text(TIDE_PDF, "a.pdf") == "High tide is at noon."
 
 
+def test_a_pdf_keeps_words_apart_that_only_narrow_gaps_divide(converters):
+    rows = b"".join(b"[(Spring)-250(tides)-12000(come)-250(twice)-12000(a)-250(month)] TJ 0 -14 Td " for _ in range(5))
+    assert to_text(pdf_file(b"BT /F 10 Tf 50 700 Td %b ET" % rows), "tex.pdf").count("Spring tides") == 5
+
+
 def test_html_loses_its_scripts_and_fetches_nothing(converters, server):
     page = f"<title>Café</title><body><script>secret()</script><p>Open <b>daily</b><img src='{server.url}'>"
     text = to_text(page.encode(), "a.html")
@@ -153,16 +159,18 @@ def test_a_zip_bomb_is_refused_unopened(converters):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is limited on Linux only")
 def test_running_out_of_memory_spoils_only_that_document(converters, monkeypatch):
-    assert to_text(TIDE_PDF, "a.pdf")
+    assert to_text(TIDE_PDF, "a.pdf") and to_text(b"<p>Warm", "a.html")
     with monkeypatch.context() as patch:
-        patch.setattr(processes, "MAX_MEMORY_BYTES", 2**20)
+        patch.setattr(pool, "MAX_MEMORY_BYTES", 2**20)
         with pytest.raises(DocumentError, match="too much memory"):
+            to_text(b" " * 2**25, "bomb.html")
+        with pytest.raises(DocumentError, match=r"too much memory|crashed"):  # PDFium aborts
             to_text(pdf_file(b" " * 2**25), "bomb.pdf")
     assert to_text(TIDE_PDF, "a.pdf") == "High tide is at noon."
 
 
 def test_a_slow_conversion_is_ended(converters, monkeypatch):
-    monkeypatch.setattr(processes, "MAX_SECONDS", 1)
-    monkeypatch.setattr(processes, "_idle", {})  # the other tests keep their converter
+    monkeypatch.setattr(reading, "MAX_SECONDS", 1)
+    monkeypatch.setattr(pool, "_idle", {})  # the other tests keep their converter
     with pytest.raises(DocumentError, match="more than 1 s"):
-        to_text(pdf_file(b"q Q " * 2**22), "slow.pdf")
+        to_text(b"<p>Slow</p>" * 2**20, "slow.html")

@@ -197,3 +197,14 @@ def test_a_folder_that_keeps_turning_into_a_link_leaks_nothing(call, workspace, 
         stop.set()
         swapper.join()
     assert set(seen) == {"mine"}
+
+
+@pytest.mark.parametrize(("mode", "dark", "light"), [("I;16", 1000, 60_000), ("F", 0.1, 0.9)])
+def test_deep_greys_keep_their_contrast(mode, dark, light):
+    import PIL.Image
+
+    picture = PIL.Image.new(mode, (32, 16), dark)
+    picture.paste(PIL.Image.new(mode, (16, 16), light), (16, 0))
+    picture.save(file := io.BytesIO(), "TIFF")
+    sent = PIL.Image.open(io.BytesIO(base64.b64decode(images.to_image(file.getvalue()).url.partition(",")[2])))
+    assert sent.convert("L").getpixel((4, 8)) < 10 < 245 < sent.convert("L").getpixel((28, 8))

@@ -6,14 +6,14 @@ import ssl
 import tracemalloc
 
 import pytest
-import test_web_mocks
+import web_mocks
 from aiohttp import web
 from conftest import needs_module
-from test_web_mocks import PUBLIC, redirect, reply, visit, web_tools
+from web_mocks import PUBLIC, redirect, reply, visit, web_tools
 
 from agent_runtime import UsageError
 
-internet = test_web_mocks.internet  # autouse: no test here can reach a real network
+internet = web_mocks.internet  # autouse: no test here can reach a real network
 
 INTERNAL = [
     *("127.0.0.1", "0.0.0.0", "10.0.0.7", "172.16.0.7", "192.168.0.7", "169.254.0.7", "100.64.0.7", "192.0.0.77"),
@@ -25,6 +25,12 @@ INTERNAL = [
 @pytest.fixture(autouse=True)
 def a_page(internet):
     internet.serve("/", reply(b"The page."))
+
+
+async def test_a_connection_to_a_public_address_ends_at_the_mock(internet):
+    internet.serve("/", reply(b"From the mock."))
+    assert "From the mock." in (await visit("http://site.example")).text
+    assert (internet.lookups, internet.connections) == (["site.example"], [(PUBLIC, 80)])
 
 
 @pytest.mark.parametrize("address", INTERNAL)

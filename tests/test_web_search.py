@@ -4,12 +4,12 @@ import itertools
 import json
 
 import pytest
-import test_web_mocks
-from test_web_mocks import fake_ddgs, redirect, refusal, reply, results, web_tools
+import web_mocks
+from web_mocks import fake_ddgs, redirect, refusal, reply, results, web_tools
 
 from agent_runtime import ToolCall
 
-internet = test_web_mocks.internet  # autouse: no test here can reach a real network
+internet = web_mocks.internet  # autouse: no test here can reach a real network
 
 KEY = "key-0123456789"
 URL = "https://site.example/light"
@@ -244,3 +244,11 @@ async def test_arxiv_is_paced_across_queries_retries_and_toolkits(internet, monk
     await scholar("arxiv")
     gaps = [later.at - earlier.at for earlier, later in itertools.pairwise(internet.requests)]
     assert len(gaps) == 3 and min(gaps) > 0.08
+
+
+@pytest.mark.parametrize("quoted", ["decoy+key/1=", "decoy%2Bkey%2f1%3D", r"decoy\u002Bkey\/1\u003d"])
+async def test_a_key_is_struck_however_the_service_escapes_it(internet, monkeypatch, quoted):
+    monkeypatch.setenv("OPENALEX_API_KEY", "decoy+key/1=")
+    internet.serve("/works", reply(f'{{"message": "Bad: {quoted}."}}'.encode(), status=400))
+    [result] = await results(web_tools(), ToolCall("scholar_search", {"queries": ["light"]}))
+    assert result.text.endswith("Bad: [key].")

@@ -3,20 +3,20 @@ import pickle
 import re
 
 import pytest
-import test_web_mocks
+import web_mocks
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
-from test_web_mocks import redirect, reply, results, visit, visiting, web_tools
+from web_mocks import fake_ddgs, redirect, reply, results, visit, visiting, web_tools
 from yarl import URL
 
-from agent_runtime import Agent, FatalError, ScriptedModel, load_tools
+from agent_runtime import Agent, FatalError, ScriptedModel, ToolCache, ToolCall, load_tools
+from agent_runtime_tools.paging import split_pages
 from agent_runtime_tools.web import documents
 from agent_runtime_tools.web.failures import Failure
 from agent_runtime_tools.web.fetching import Download
-from agent_runtime_tools.web.visiting import paginate
 
-internet = test_web_mocks.internet  # autouse: no test here can reach a real network
+internet = web_mocks.internet  # autouse: no test here can reach a real network
 
 SITE = "http://site.example"
 PROSE = "<p>The keepers of the northern light logged every storm, and trimmed the wicks each hour of the night.</p>"
@@ -123,7 +123,7 @@ async def test_paging_fetches_once_an_episode(internet):
 
 @given(st.text("ab \n", max_size=100), st.integers(1, 30))
 def test_pages_lose_nothing(text, size):
-    pages = paginate(text, size)
+    pages = split_pages(text, size)
     assert "".join(pages) == text and max(map(len, pages)) <= size
 
 
@@ -188,3 +188,21 @@ async def test_the_cache_keeps_lasting_failures_but_not_passing_ones(internet, t
     assert sorted(seen.path for seen in internet.requests) == ["/", "/busy"]
     [blocked] = await results(web_tools(block=["site.example"]), calls[0], **cache)
     assert blocked.is_error and "Here." not in blocked.text
+
+
+async def test_a_replay_needs_no_network(internet, tmp_path, monkeypatch):
+    asked = fake_ddgs(monkeypatch, [{"title": "The light", "href": SITE, "body": "..."}])
+    internet.serve("/", reply(LONG))
+    internet.serve("/works", {"results": [{"id": f"{SITE}/W1", "display_name": "Lenses"}]})
+    searches = [ToolCall(name, {"queries": ["light"]}) for name in ("web_search", "scholar_search")]
+    calls = *searches, visiting(SITE), visiting(SITE, page=2)
+    live = await results(web_tools(page_chars=400), *calls, tool_cache=tmp_path / "cache.db")
+    assert not any(result.is_error for result in live)
+
+    await internet.runner.sites.pop().stop()  # every connection is now refused
+    before = len(asked), len(internet.lookups), len(internet.connections)
+    cache = ToolCache(tmp_path / "cache.db", replay_only=True)
+    *replayed, miss = await results(web_tools(page_chars=400), *calls, visiting(f"{SITE}/new"), tool_cache=cache)
+    assert [(result.text, result.cached) for result in replayed] == [(result.text, True) for result in live]
+    assert miss.is_error and "not available" in miss.text
+    assert (len(asked), len(internet.lookups), len(internet.connections)) == before

@@ -16,7 +16,8 @@ MAX_LISTED = 20
 _URL = re.compile(
     r"""
     (?: https?:// (?: \[[0-9a-f:.]+\] | (?=\w) ) | (?<![\w@./-]) www\.(?=\w) )
-    (?: (?! [,;]https?:// ) [^\s<>"`|()\[\]“”‘’«»—…，。；：！？、（）【】《》「」]
+    (?: (?! [,;]https?:// | \\[nrt] )  # the next URL, or a line break in a JSON answer
+        [^\s<>"`|()\[\]“”‘’«»—…，。；：！？、（）【】《》「」]
       | \( [^\s()]* \)       # paired, unlike the one that closes a Markdown link
       | (?: \[\w*\] )+ =     # a query's key, unlike a footnote's mark
     )*
@@ -30,7 +31,7 @@ _DOCUMENTS = re.compile(r"\[doc:((?:[^\[\]\n]|\[[^\[\]\n]*\])+)\]", re.IGNORECAS
 def only_opened(answer: str, messages: Sequence[Message]) -> str | None:
     """Objects to any URL that `visit` did not open, and to any `[doc:ID]` that `read` did not."""
     pages, documents = _opened(messages)
-    text = re.sub(r"\\([_*#&~()\[\]])", r"\1", answer).replace("&amp;", "&")  # Markdown's escapes
+    text = re.sub(r"\\([-_*#&~()\[\].+!=?])", r"\1", answer).replace("&amp;", "&")  # Markdown's escapes
     unopened = [url.rstrip(_PUNCTUATION) for url in _URL.findall(text) if pages.isdisjoint(_readings(url))]
     unopened += [f"[doc:{id}]" for id in _cited_documents(text) if id not in documents]
     if not unopened:
@@ -63,7 +64,7 @@ def _opened(messages: Sequence[Message]) -> tuple[set[str], set[str]]:
 
 
 def _cited_documents(text: str) -> list[str]:
-    return [id.strip() for ids in _DOCUMENTS.findall(text) for id in re.split(r"[,;]\s*doc:", ids)]
+    return [id.strip() for ids in _DOCUMENTS.findall(text) for id in re.split(r"[,;]\s*doc:", ids, flags=re.IGNORECASE)]
 
 
 def _readings(url: str) -> Iterator[str | None]:

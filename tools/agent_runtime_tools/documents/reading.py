@@ -1,14 +1,17 @@
 """Chooses how a file becomes text, by its name."""
 
+import codecs
 import contextlib
 import io
 from pathlib import PurePath
 from typing import BinaryIO
 
 from agent_runtime import ToolError
-from agent_runtime_tools.documents.processes import ConversionError, convert
+from agent_runtime_tools.conversion import ConversionError
+from agent_runtime_tools.conversion.pool import Job, convert
 
 MAX_FILE_BYTES = 64 * 2**20
+MAX_SECONDS = 120
 CONVERTED = (".pdf", ".docx", ".xlsx", ".xlsm", ".xls", ".pptx", ".html", ".htm")
 
 
@@ -21,6 +24,8 @@ def check_encoding(encoding: str) -> None:
         io.TextIOWrapper(io.BytesIO(), encoding)
     except (LookupError, ValueError):
         raise DocumentError(f"unknown encoding {encoding!r}") from None
+    if codecs.lookup(encoding).name in ("idna", "punycode"):  # for host names; a file would take hours
+        raise DocumentError(f"unknown encoding {encoding!r}")
 
 
 def read_bytes(file: BinaryIO) -> bytes:
@@ -39,8 +44,9 @@ def needs_conversion(name: str) -> bool:
 def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
     check_encoding(encoding)
     if needs_conversion(name):
+        suffix = PurePath(name).suffix.lower()
         try:
-            text = convert(data, PurePath(name).suffix.lower(), encoding)
+            text = convert(Job(data, "file", suffix, {"suffix": suffix, "encoding": encoding}, MAX_SECONDS)).text
         except ConversionError as error:
             raise DocumentError(str(error)) from None
         if not text.strip():

@@ -8,7 +8,8 @@ import stat
 from pathlib import PurePosixPath
 
 from agent_runtime import Image, Model, Tool, ToolContext, ToolError, tool
-from agent_runtime_tools.documents import check_installed, needs_conversion, to_text
+from agent_runtime_tools.documents import needs_conversion, to_text
+from agent_runtime_tools.extras import check_installed
 from agent_runtime_tools.files.folder import Folder, check_platform, naming
 from agent_runtime_tools.files.images import is_image, to_image
 from agent_runtime_tools.paging import PAGE_CHARS, check_page_chars, page_of
@@ -77,7 +78,7 @@ def toolkit(*, image_model: Model | None = None, page_chars: int = PAGE_CHARS) -
     """docs/documents.md describes the options."""
     check_platform("files")
     check_page_chars(page_chars)
-    check_installed()
+    check_installed("markitdown", "pypdfium2")
 
     def read_file(context: ToolContext, path: str, page: int = 1, encoding: str = "utf-8") -> str | Image:
         """Reads a file in the workspace: text, CSV, HTML, PDF, Word, Excel, PowerPoint or an image.

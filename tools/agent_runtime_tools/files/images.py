@@ -1,7 +1,9 @@
 """Image files as providers take them: a refused image would fail every later turn of the episode."""
 
 import io
+import threading
 from pathlib import PurePath
+from typing import cast
 
 from agent_runtime import Image, import_extra
 from agent_runtime_tools.documents import DocumentError
@@ -12,6 +14,7 @@ MAX_BYTES = 3 * 2**20  # under 5 MB as base64
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
 _SENT_AS_THEY_ARE = ("PNG", "JPEG", "WEBP")
+_decoding = threading.BoundedSemaphore(2)  # a small file can take most of a gigabyte to decode
 
 
 def is_image(name: str) -> bool:
@@ -19,6 +22,11 @@ def is_image(name: str) -> bool:
 
 
 def to_image(data: bytes) -> Image:
+    with _decoding:
+        return _to_image(data)
+
+
+def _to_image(data: bytes) -> Image:
     import_extra("PIL", "research")
     import PIL.Image
     import PIL.ImageOps
@@ -30,7 +38,12 @@ def to_image(data: bytes) -> Image:
             opened.load()
             if opened.format in _SENT_AS_THEY_ARE and max(opened.size) <= MAX_SIDE and len(data) <= MAX_BYTES:
                 return Image.from_bytes(data, f"image/{opened.format.lower()}")
-            picture = PIL.ImageOps.exif_transpose(opened).convert("RGBA")
+            picture = PIL.ImageOps.exif_transpose(opened)
+            if picture.mode.startswith(("I", "F")):  # deep greys, which a plain conversion clips to white or black
+                picture = picture.convert("F")
+                low, high = cast(tuple[float, float], picture.getextrema())
+                picture = picture.point(lambda value: (value - low) * (255 / (high - low or 1)))
+            picture = picture.convert("RGBA")
     except PIL.Image.DecompressionBombError:
         raise DocumentError(f"it has more than {MAX_PIXELS:,} pixels") from None
     except (OSError, SyntaxError, ValueError):

@@ -1,6 +1,5 @@
 """The `web` toolkit: `web_search`, `scholar_search` and `visit`."""
 
-import importlib.util
 import json
 import math
 import os
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from yarl import URL
 
-from agent_runtime import Model, Tool, UsageError, import_extra, tool
+from agent_runtime import Model, Tool, UsageError, tool
+from agent_runtime_tools.extras import check_installed
 
 if TYPE_CHECKING:
     from agent_runtime_tools.web.services import Engine
@@ -51,7 +51,7 @@ def toolkit(
     _check_positive(timeout=timeout, max_bytes=max_bytes, page_chars=page_chars, reader_pages=reader_pages)
     if not 1 <= results <= MAX_RESULTS:
         raise UsageError(f"results must be from 1 to {MAX_RESULTS}, not {results}")
-    _check_installed("trafilatura", "pypdfium2", "w3lib", "defusedxml")
+    check_installed("trafilatura", "pypdfium2", "w3lib", "defusedxml", "platformdirs")
     blocked = BlockList(block or ())
     openalex = OpenAlex(_base_url("openalex_url", openalex_url), timeout)
     arxiv = Arxiv(_base_url("arxiv_url", arxiv_url), timeout)
@@ -82,7 +82,7 @@ def _engine(backend: str, url: str | None, timeout: float) -> "Engine":
     if backend == "ddgs":
         if url:
             raise UsageError("search_url needs a backend: searxng, serper or tavily")
-        _check_installed("ddgs")
+        check_installed("ddgs")
         return Keyless(timeout)
     if backend == "searxng":
         if not url:
@@ -113,9 +113,3 @@ def _check_positive(**options: float) -> None:
     for name, value in options.items():
         if not 0 < value < math.inf:
             raise UsageError(f"{name} must be a positive number, not {value}")
-
-
-def _check_installed(*modules: str) -> None:
-    for module in modules:
-        if importlib.util.find_spec(module) is None:  # importing them all would take a second
-            import_extra(module, "research")

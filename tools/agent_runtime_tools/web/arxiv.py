@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import time
 from collections.abc import AsyncIterator
@@ -73,7 +72,7 @@ def _text(entry: Element, tag: str) -> str:
 @contextlib.asynccontextmanager
 async def _turn() -> AsyncIterator[None]:
     """One request at a time, `INTERVAL` after the last, among all of this user's processes."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agent-runtime")
+    folder: Path = import_extra("platformdirs", "research").user_cache_path("agent-runtime")
     last = folder / "arxiv.last"
     try:
         folder.mkdir(parents=True, exist_ok=True)

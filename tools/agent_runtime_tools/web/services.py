@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -72,8 +73,17 @@ class Service:
         async with session, exchange(self.timeout), session.request(method, self.url / path, **options) as response:
             body = await read_body(response, MAX_REPLY_BYTES)
         wait = response.headers.get("Retry-After", "")
-        body = body.replace(key.encode(), b"[key]") if key else body
+        body = _without_key(body, key) if key else body
         return Reply(response.status, body, float(wait) if wait.isdecimal() else 0.0)
+
+
+def _without_key(body: bytes, key: str) -> bytes:
+    """A service may quote the key as it stood in the URL, or with JSON's escapes."""
+    spellings = (
+        re.escape(char) if char.isalnum() else rf"(?:\\?{re.escape(char)}|(?i:%|\\u00)(?i:{ord(char):02x}))"
+        for char in key
+    )
+    return re.sub("".join(spellings).encode(), b"[key]", body)
 
 
 def read_key(variable: str, *, required: bool = True) -> str:

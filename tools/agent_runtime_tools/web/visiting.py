@@ -8,6 +8,7 @@ from pydantic import Field
 from yarl import URL
 
 from agent_runtime import Model, ModelError, ToolContext, ToolError
+from agent_runtime_tools.paging import split_pages
 from agent_runtime_tools.web import documents, receipts
 from agent_runtime_tools.web.documents import Document
 from agent_runtime_tools.web.failures import Failure, each
@@ -76,7 +77,7 @@ class Visitor:
 
     async def _open(self, context: ToolContext, url: str, goal: str, first: int) -> tuple[URL, str]:
         document = await self._document(context, parse_url(url))
-        pages = paginate(document.text, self.page_chars)
+        pages = split_pages(document.text, self.page_chars)
         if first > len(pages):
             raise Failure(f"there is no page {first}; the last is {len(pages)}")
         last, text, note = first, pages[first - 1].strip("\n"), ""
@@ -108,15 +109,3 @@ class Visitor:
         except (ModelError, ToolError):
             return ""
         return reply.text.strip()[: self.page_chars]
-
-
-def paginate(text: str, size: int) -> list[str]:
-    """Pages of at most `size` characters, cut after a paragraph, a line or a word where one ends late enough."""
-    pages, start = [], 0
-    while len(text) - start > size:
-        earliest, latest = start + size * 3 // 4, start + size
-        breaks = (text.rfind(gap, earliest, latest) + 1 for gap in ("\n\n", "\n", " "))
-        end = next(filter(None, breaks), latest)
-        pages.append(text[start:end])
-        start = end
-    return [*pages, text[start:]]

@@ -1,4 +1,4 @@
-"""A pretend internet for the web toolkit's tests, and proof that nothing gets out of it."""
+"""A pretend internet for the web toolkit's tests."""
 
 import asyncio
 import inspect
@@ -162,9 +162,3 @@ def fake_ddgs(monkeypatch, *outcomes):
 
     monkeypatch.setattr("ddgs.DDGS", Fake)
     return asked
-
-
-async def test_a_connection_to_a_public_address_ends_at_the_mock(internet):
-    internet.serve("/", reply(b"From the mock."))
-    assert "From the mock." in (await visit("http://site.example")).text
-    assert (internet.lookups, internet.connections) == (["site.example"], [(PUBLIC, 80)])
