@@ -16,7 +16,9 @@ export QUESTION
 run: $(VENV)/.local
 	@$(BIN)/agent-runtime run "$$QUESTION" --model local --tools calculator $(ARGS)
 
+# Many tests start processes, which would each compile the source again where Python may not cache it.
 test: $(VENV)/.dev
+	@$(BIN)/python -m compileall -q agent_runtime tools
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
 test-real: $(VENV)/.dev $(VENV)/.local $(VENV)/.gguf

@@ -4,7 +4,9 @@ python run.py [SECTION ...] [--rounds 5]
 """
 
 import argparse
+import compileall
 import contextlib
+import importlib.util
 import json
 import os
 import resource
@@ -53,15 +55,15 @@ def compare(title, port, episodes, rounds, *flags):
 
 def loop(rounds):
     with endpoint() as port:
-        compare("Whole replies", port, dict.fromkeys(OURS, 384), rounds)
-        compare("Streamed", port, dict.fromkeys(OURS, 96), rounds, "--stream")
+        compare("Whole replies", port, dict.fromkeys(OURS, 192), 2 * rounds + 1)
+        compare("Streamed", port, dict.fromkeys(OURS, 64), 2 * rounds + 1, "--stream")
 
 
 def peers(rounds):
     with endpoint() as port:
         rounds = min(rounds, 3)
-        compare("Whole replies", port, dict.fromkeys(OURS, 384) | dict.fromkeys(PEERS, 32), rounds)
-        compare("Streamed", port, dict.fromkeys(OURS, 96) | dict.fromkeys(PEERS, 32), rounds, "--stream")
+        compare("Whole replies", port, dict.fromkeys(OURS, 192) | dict.fromkeys(PEERS, 32), rounds)
+        compare("Streamed", port, dict.fromkeys(OURS, 64) | dict.fromkeys(PEERS, 32), rounds, "--stream")
 
 
 def paced(rounds):
@@ -109,6 +111,8 @@ def startup(rounds):
         "agent-runtime --help": [COMMAND, "--help"],
     }
     times = {name: [] for name in commands}
+    for package in ("agent_runtime", "openai"):  # as pip leaves an installed package
+        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
     for _ in range(2 * rounds + 1):
         for name, command in commands.items():
             started = time.perf_counter()

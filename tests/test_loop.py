@@ -298,3 +298,17 @@ async def test_logs_are_silent_until_configured_and_then_carry_their_place(capsy
 async def test_a_check_may_say_true_or_false():
     episode = await Agent(ScriptedModel(["many", "42"]), check_answer=lambda answer, _: answer.isdigit()).run("?")
     assert (episode.answer, episode.messages[2].injected) == ("42", "invalid_answer")
+
+
+def test_a_request_that_is_still_being_sent_is_not_changed_by_the_next():
+    model, messages = Model("m", base_url="unused"), [Message("user", "a"), Message("assistant", "b")]
+    history = model._new_history(model._plan((), {}))
+    history.update(messages[:1])
+    sending = memoryview(history.body(b'{"model":"x",'))
+    history.update(messages)
+    bodies = [bytes(history.body(head)) for head in (history._head, b'{"model":"other",')]
+    assert [(body["model"], len(body["messages"])) for body in map(json.loads, [bytes(sending), *bodies])] == [
+        ("x", 1),
+        ("x", 2),
+        ("other", 2),
+    ]

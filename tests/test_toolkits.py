@@ -1,4 +1,3 @@
-import gc
 import json
 import pickle
 
@@ -35,7 +34,6 @@ async def test_attachments_are_copied_and_named_and_a_temporary_workspace_goes_w
     assert texts[3] == "Otters hold hands."
     workspace = episode.workspace
     del episode
-    gc.collect()
     assert not workspace.exists()
 
 

@@ -22,7 +22,7 @@ class Turns:
         agent = journal.agent
         self._journal, self._episode = journal, journal.episode
         self._conversation = Conversation(agent.model, agent._specs, params)
-        self._views = Views(agent._view_rules, journal.episode, self._summarize)
+        self._views = Views(agent._view_rules, journal.episode)
         self._has_rules = bool(agent._view_rules.keep_results or agent._view_rules.summarizes)
         choice = params.get("tool_choice", agent.model._params.get("tool_choice"))
         self._forces_call = choice not in (None, "auto", "none")
@@ -35,7 +35,7 @@ class Turns:
         episode, journal = self._episode, self._journal
         journal.checkpoint()
         log_position.set((episode.id, episode.turns + 1))
-        if self._has_rules and (view := await self._views.due()):
+        if self._has_rules and (view := await self._views.due(self._summarize)):
             await journal.record(view)
             journal.checkpoint()
         # A forced call is forced once; otherwise the model could never answer.
@@ -46,7 +46,8 @@ class Turns:
                 reply = await self._ask(self._views.shown(), journal.listener, choice)
                 break
             except ContextOverflowError as error:
-                if (changes := changes + 1) > MAX_VIEW_CHANGES or not (view := await self._views.after_overflow()):
+                changes += 1
+                if changes > MAX_VIEW_CHANGES or not (view := await self._views.after_overflow(self._summarize)):
                     raise
                 await journal.record(view)
                 if journal.listener:

@@ -21,6 +21,8 @@ SUMMARY_PROMPT = (
 DEFAULT_SHARE = 0.75
 SHORTEST_RESULT = 500
 
+Ask = Callable[[Sequence[Message]], Awaitable[Message]]
+
 
 class ViewRules(Struct, frozen=True, kw_only=True):
     keep_results: int | None = None
@@ -44,10 +46,8 @@ class ViewRules(Struct, frozen=True, kw_only=True):
 class Views:
     """Each method that returns a view leaves it to the loop to record."""
 
-    def __init__(
-        self, rules: ViewRules, episode: Episode, ask: Callable[[Sequence[Message]], Awaitable[Message]]
-    ) -> None:
-        self._rules, self._episode, self._ask = rules, episode, ask
+    def __init__(self, rules: ViewRules, episode: Episode) -> None:
+        self._rules, self._episode = rules, episode
         self._shown: list[Message] = []
         self._shown_under: View | None = None
         self._shown_until = 0
@@ -67,7 +67,7 @@ class Views:
         self._shown_until = len(messages)
         return self._shown
 
-    async def due(self) -> View | None:
+    async def due(self, ask: Ask) -> View | None:
         """The change that the rules ask for before the next request."""
         rules, messages = self._rules, self._episode.messages
         if keep := rules.keep_results:
@@ -84,9 +84,11 @@ class Views:
             len(message.text) + len(message.reasoning) for message in self.shown()[latest - len(messages) :]
         )
         size = (turn.usage.input_tokens or (turn.prompt_chars or 0) // CHARS_PER_TOKEN) + new_chars // CHARS_PER_TOKEN
-        return await self._summary() if size >= (rules.summarize_at or DEFAULT_SHARE) * rules.context_window else None
+        return (
+            await self._summary(ask) if size >= (rules.summarize_at or DEFAULT_SHARE) * rules.context_window else None
+        )
 
-    async def after_overflow(self) -> View | None:
+    async def after_overflow(self, ask: Ask) -> View | None:
         """The mildest change that makes the request smaller, if any is left."""
         rules, latest = self._rules, self._latest_reply()
         if not (rules.keep_results or rules.summarizes):
@@ -95,23 +97,23 @@ class Views:
         if rules.keep_results and results and results[0] < latest:
             return self._changed(dropped_before=latest, placeholder=PLACEHOLDER)
         if rules.summarizes and len(self._replies_shown()) > 1:
-            return await self._summary()
+            return await self._summary(ask)
         longest = max((len(self._episode.messages[index].text) for index in results), default=0)
         half = min(longest, self._view.max_result_chars or longest) // 2
         return self._changed(max_result_chars=half) if half >= SHORTEST_RESULT else None
 
-    async def _summary(self) -> View:
+    async def _summary(self, ask: Ask) -> View:
         """It covers what came before the latest reply: a request that has already fitted, and is still cached."""
         messages, latest, view = self._episode.messages, self._latest_reply(), self._view
         request = Message("user", self._rules.summary_prompt or SUMMARY_PROMPT)
         try:
-            reply = await self._ask([*project(view, messages[:latest]), request])
+            reply = await ask([*project(view, messages[:latest]), request])
         except ContextOverflowError:
             results = [index for index in self._results_shown() if index < latest]
             if not results:
                 raise
             lighter = replace(view, dropped_before=results[len(results) // 2] + 1, placeholder=PLACEHOLDER)
-            reply = await self._ask([*project(lighter, messages[:latest]), request])
+            reply = await ask([*project(lighter, messages[:latest]), request])
         if not (notes := reply.text.strip()):
             return self._changed(dropped_before=latest, placeholder=PLACEHOLDER, turn=reply.turn)
         first = view.summarized_from or next(index for index, message in enumerate(messages) if message.turn)

@@ -1,5 +1,6 @@
 """The `agent-runtime` command."""
 
+import gc
 import os
 import sys
 import warnings
@@ -29,6 +30,7 @@ for _order, _command in enumerate(_COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.freeze()  # what is imported stays, so neither a long batch nor the exit need look at it again
     warnings.simplefilter("always", ParameterWarning)  # each model already says each thing once
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", "yellow")
     sys.exit(_status_of(arguments))

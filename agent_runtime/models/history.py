@@ -1,4 +1,4 @@
-"""A conversation's messages as request bytes. Each message is encoded once; a request joins the pieces."""
+"""A conversation's messages as request bytes. Each message is encoded once; a request only adds the new ones."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from agent_runtime.dialects.template import ChatTemplate
 
 _encode = msgspec.json.Encoder().encode
+_END = b"]}"
 
 
 class History:
@@ -32,12 +33,21 @@ class History:
         self.origin = self._plan.origin  # the tag of a reply to the history as it stands
         self._new_ids: dict[str | None, str] = {}  # for the last turn's calls, if earlier ones had their ids
         self._seen: list[Message] = []
-        self._pieces: list[bytes] = []
+        self._head, self._body = b"", bytearray(_END)
+        self._pieces: list[bytes] = []  # not yet in the body
         self._separator = b""
         self._last_role = ""
 
-    def body(self, head: bytes) -> bytes:
-        return b"".join((head, *self._pieces, b"]}"))
+    def body(self, head: bytes) -> bytes | bytearray:
+        """One buffer that grows in place, so it is good only until the next call."""
+        if head is not self._head:
+            self._head, self._body = head, bytearray(head) + self._body[len(self._head) :]
+        tail, self._pieces = b"".join((*self._pieces, _END)), []
+        try:
+            self._body[-len(_END) :] = tail
+        except BufferError:  # an abandoned request is still being sent from it
+            self._body = self._body[: -len(_END)] + tail
+        return self._body
 
     def update(self, messages: Sequence[Message]) -> None:
         known = len(self._seen)

@@ -131,7 +131,7 @@ class Model:
         plan = self._plan([tool.spec for tool in as_tools(tools)], check_params(params, "prepare"))
         history, endpoint = self._new_history(plan), self._endpoints[0]
         history.update(as_messages(messages))
-        body = history.body(plan.heads[endpoint.name])
+        body = bytes(history.body(plan.heads[endpoint.name]))
         key = plan.key or ("missing" if self._needs_key else None)
         url, headers = self._transport.describe(Request(endpoint, plan.codec.path, key, plan.headers, body))
         return PreparedRequest(masked_url(url), masked_headers(headers), body)

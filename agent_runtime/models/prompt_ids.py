@@ -16,7 +16,7 @@ async def fetch_prompt_ids(transport: Transport, request: Request, count: int | 
     """The server's own ids, if there are as many as it billed. No failure here may cost the turn."""
     root = Endpoint(request.endpoint.url.partition("?")[0].removesuffix("/v1"))
 
-    async def ask(path: str, body: bytes) -> Any:
+    async def ask(path: str, body: bytes | bytearray) -> Any:
         response = await transport.post(Request(root, path, request.key, request.headers, body))
         try:
             return msgspec.json.decode(await read_all(response, MAX_REPLY_BYTES))

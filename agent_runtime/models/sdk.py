@@ -91,7 +91,7 @@ class SdkTransport(Transport):
             # Bedrock, Vertex and Azure clients move fields of the body into the URL, so they need it as a dict.
             client, payload = self._given, {"body": msgspec.json.decode(request.body)}
         else:
-            clients, payload = await self._clients.get(), {"content": request.body}
+            clients, payload = await self._clients.get(), {"content": bytes(request.body)}
             if (identity := (request.endpoint, request.key)) not in clients:
                 clients[identity] = self._new_client(*identity)
             client = clients[identity]

@@ -41,7 +41,7 @@ class Request(Struct, frozen=True):
     path: str
     key: str | None
     headers: Mapping[str, str]  # beyond those that the transport adds for the key
-    body: bytes
+    body: bytes | bytearray
     messages: Sequence[Message] = ()
 
 
