@@ -359,3 +359,25 @@ async def test_a_task_that_names_a_wrong_model_fails_alone(server, tmp_path):
     server.replies = [lambda body: two_turns(body) if body["model"] == "m" else refusal(404)]
     run = await run_batch(agent_at(server), [{"prompt": "a", "model": "typo"}, *TASKS[:3]], out=tmp_path, rollouts=4)
     assert (run.counts["failed"], run.counts["completed"]) == (4, 12)
+
+
+async def test_an_unchanged_file_is_not_parsed_again_but_its_needs_are_checked(server, tmp_path, monkeypatch):
+    server.replies, file = [two_turns], tmp_path / "tasks.csv"
+    file.write_text("prompt,model\na,\nb,named\n")
+    monkeypatch.setenv("NAMED_KEY", "key")
+    options = {"out": tmp_path, "models": {"named": Model("n", base_url=server.url, api_key_env="NAMED_KEY")}}
+    await run_batch(agent_at(server), file, limit=1, **options)
+    await run_batch(agent_at(server), file, **options)
+    with monkeypatch.context() as patch:
+        patch.delattr("agent_runtime.runs.batch.read_rows")
+        run = await run_batch(agent_at(server), file, rollouts=2, **options)
+        assert [episode.answer for episode in run] == ["a", "a", "b", "b"]
+        patch.delenv("NAMED_KEY")
+        with pytest.raises(UsageError, match=r"line 3: .*NAMED_KEY"):
+            await run_batch(agent_at(server), file, **options)
+    await run_batch(agent_at(server), ["other"], **options)
+    assert [episode.answer for episode in await run_batch(agent_at(server), file, **options)][::2] == [
+        "a",
+        "b",
+        "other",
+    ]

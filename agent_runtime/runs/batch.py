@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import itertools
 import math
 import os
@@ -163,18 +164,33 @@ class Batch:
 
     def _load_tasks(self) -> Iterator[None]:
         self.agents.require_ready(self.agents.agent)  # a missing key or price is not the first row's fault
+        source = self._source_digest()
+        known = self._list.reuse(source)
+        rows = self._list.with_own_needs() if known else itertools.islice(self._rows(), self._options.get("limit"))
         with self._naming_the_source():
-            for place, row in itertools.islice(self._rows(), self._options.get("limit")):
+            for number, (place, task) in enumerate(rows):
                 try:
-                    task, made_id = self._reader.read(row)
-                    self._list.add(task, place, made_id=made_id)
+                    if not known:
+                        task, made_id = self._reader.read(task)
+                        self._list.add(task, place, made_id=made_id)
                     self.agents.check(task)
                 except UsageError as error:
                     raise UsageError(f"{place}: {error}") from None
-                if self._list.size % 1000 == 0:
+                if number % 1000 == 0:
                     yield
             if not self._list.size:
                 raise UsageError("there are no tasks")
+        self._list.remember(source)
+
+    def _source_digest(self) -> str | None:
+        """Of the task file and of how it is read, so that a resume need not parse it again."""
+        if not (isinstance(self._tasks, str | os.PathLike) and (path := Path(self._tasks)).is_file()):
+            return None
+        reading = [self._options.get(name) for name in ("limit", "fields", "prompt_template", "encoding")]
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(repr([path.suffix, reading]).encode())
+        return digest.hexdigest()
 
     def _rows(self) -> Rows:
         if isinstance(self._tasks, str | os.PathLike):

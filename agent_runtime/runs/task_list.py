@@ -26,6 +26,25 @@ class TaskList:
         self._first = (store.value("SELECT min(position) FROM task_order") or 0) - _POSITIONS
         self.size = 0
 
+    def reuse(self, source: str | None) -> bool:
+        """Takes over the last start's tasks, if they came from the same source."""
+        last = self._store.setting("task_source")
+        if not (source and last and last["digest"] == source):
+            return False
+        self._first, self.size = last["first"], last["size"]
+        return True
+
+    def remember(self, source: str | None) -> None:
+        self._store.set_setting("task_source", {"digest": source, "first": self._first, "size": self.size})
+
+    def with_own_needs(self) -> Iterator[tuple[str, Json]]:
+        """The places and tasks that may name a model, tools or files, which can have gone since they were checked."""
+        query = """SELECT place, data FROM task_order JOIN tasks ON number = task WHERE position < ?
+            AND (instr(data, CAST('"model":' AS BLOB)) OR instr(data, CAST('"tools":' AS BLOB))
+            OR instr(data, CAST('"files":' AS BLOB))) ORDER BY position"""
+        for place, data in self._store.connection.execute(query, (self._first + self.size,)):
+            yield place, msgspec.json.decode(data)
+
     def add(self, task: Json, place: str, *, made_id: bool) -> None:
         execute = self._store.connection.execute
         known = execute(_FIND, (task["id"],)).fetchone()

@@ -128,6 +128,8 @@ def _is_blank(value: Any) -> bool:
 
 
 def _typed(field: str, value: Any) -> Any:
+    if field == "prompt" and type(value) is str:
+        return value
     if kind := _STRUCTURED.get(field):
         if field == "files" and isinstance(value, str) and not value.startswith("["):
             return [value]
