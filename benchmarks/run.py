@@ -1,6 +1,6 @@
 """Runs the benchmarks and prints their tables. docs/performance.md explains each.
 
-python run.py [SECTION ...] [--rounds 5]
+python run.py [SECTION ...] [--rounds 3]
 """
 
 import argparse
@@ -22,6 +22,9 @@ HERE = Path(__file__).parent
 COMMAND = Path(sys.executable).with_name("agent-runtime")
 OURS = ("bare", "ours", "ours_store")
 PEERS = ("ours_sdk", "sdk", "pydantic_ai", "openai_agents", "langgraph", "inspect_ai")
+# Left alone, glibc maps and unmaps asyncio's buffer on every read until the process happens to free a large block.
+# That hits the bare loop and not us, and would flatter us by up to 40%.
+STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 
 
 @contextlib.contextmanager
@@ -39,13 +42,14 @@ def endpoint(*flags):
             server.terminate()
 
 
-def compare(title, port, episodes, rounds, *flags):
+def compare(title, port, episodes, rounds, *flags, env=STEADY_MALLOC):
     """`episodes` maps each client to its number. Clients take turns, so that a noisy moment hits them alike."""
     times = {client: [] for client in episodes}
     for _ in range(rounds):
         for client, count in episodes.items():
             arguments = [sys.executable, HERE / "clients.py", client, port, "--episodes", count, *flags]
-            times[client].append(json.loads(subprocess.check_output(list(map(str, arguments))))["cpu_ms_per_turn"])
+            output = subprocess.check_output(list(map(str, arguments)), env=os.environ | env)
+            times[client].append(json.loads(output)["cpu_ms_per_turn"])
     print(f"\n{title}\n\n| Client | CPU ms a turn | Times bare | Range of that |\n|---|---|---|---|")
     for client, own in times.items():
         ratios = [time / bare for time, bare in zip(own, times["bare"], strict=True)]
@@ -59,11 +63,10 @@ def loop(rounds):
         compare("Streamed", port, dict.fromkeys(OURS, 64), 2 * rounds + 1, "--stream")
 
 
-def peers(rounds):
+def peers(_):
     with endpoint() as port:
-        rounds = min(rounds, 3)
-        compare("Whole replies", port, dict.fromkeys(OURS, 192) | dict.fromkeys(PEERS, 32), rounds)
-        compare("Streamed", port, dict.fromkeys(OURS, 64) | dict.fromkeys(PEERS, 32), rounds, "--stream")
+        compare("Whole replies", port, dict.fromkeys(OURS, 192) | dict.fromkeys(PEERS, 32), 1, env={})
+        compare("Streamed", port, dict.fromkeys(OURS, 64) | dict.fromkeys(PEERS, 32), 1, "--stream", env={})
 
 
 def paced(rounds):
@@ -73,7 +76,7 @@ def paced(rounds):
 
 def long(rounds):
     with endpoint("--turns", 200) as port:
-        compare("200 turns, whole replies", port, dict.fromkeys(OURS, 32), min(rounds, 3))
+        compare("200 turns, whole replies", port, dict.fromkeys(OURS, 16), min(rounds, 3))
 
 
 def batch(folder, port, tasks, *flags):
@@ -129,7 +132,7 @@ SECTIONS = {section.__name__: section for section in (startup, loop, paced, long
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     for name in args.sections or SECTIONS:
         SECTIONS[name](args.rounds)

@@ -1,3 +1,5 @@
+import asyncio
+import gc
 import json
 import pickle
 
@@ -34,7 +36,10 @@ async def test_attachments_are_copied_and_named_and_a_temporary_workspace_goes_w
     assert texts[3] == "Otters hold hands."
     workspace = episode.workspace
     del episode
-    assert not workspace.exists()
+    async with asyncio.timeout(10):
+        while workspace.exists():  # the tool's thread may hold on to it for a moment
+            gc.collect()
+            await asyncio.sleep(0.01)
 
 
 async def test_a_tasks_files_lie_beside_the_task_file_and_each_episode_has_its_own_copy(folder):

@@ -53,6 +53,11 @@ def run(
         say(f"error: {episode.error}", "red")
     elif episode.status == "limit":
         say(f"stopped at a limit: {episode.stop_reason}" + (f" ({episode.error})" if episode.error else ""), "yellow")
+    if episode.workspace and not model.quiet:
+        if agent._workspaces:
+            say(f"The workspace is {episode.workspace}", "dim")
+        elif {path.name for path in episode.workspace.iterdir()} - {path.name for path in files}:
+            say("The model left files in a temporary workspace. To keep them next time, pass --workspaces DIR.", "dim")
     if json:
         emit_json(episode.to_dict())
     elif episode.answer is not None:

@@ -1,0 +1,44 @@
+"""Runs the code in the docs, each page in one namespace and an empty folder."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import agent_runtime
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+@pytest.mark.filterwarnings("ignore::agent_runtime.ParameterWarning")
+async def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    namespace = {"__name__": "__main__"}
+    for language, text in BLOCK.findall(page.read_text()):
+        if language == "toml" and (named := re.match(r"# (\S+\.toml)\n", text)):
+            Path(named[1]).write_text(text)
+        elif language == "python":
+            result = eval(compile(text, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), namespace)
+            if inspect.isawaitable(result):
+                await result
+    assert len(namespace) > 2
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", BLOCK.sub("", page.read_text())):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in agent_runtime.__all__ if not re.search(rf"\b{name}\b", text)] == []
