@@ -15,8 +15,8 @@ async def step(n: int):
     return n
 
 
-async def run_many(model, prompts, concurrency):
-    agent, prompts, episodes = Agent(model, tools=[step]), iter(prompts), []
+async def run_many(model, prompts, concurrency, **options):
+    agent, prompts, episodes = Agent(model, tools=[step], **options), iter(prompts), []
 
     async def work():
         for prompt in prompts:
@@ -55,10 +55,19 @@ async def test_a_killed_replica_fails_no_episode_and_is_taken_back():
             while not (finished.is_set() and number >= 600):
                 yield (number := number + 1)
 
-        run = asyncio.create_task(run_many(model, prompts(), 60))
+        doomed, killed = asyncio.Event(), asyncio.Event()
+
+        async def kill_midway(call, context):
+            """From inside an episode on the victim, so that at least that one has to move."""
+            if doomed.is_set() and not killed.is_set() and context.messages[-1].turn.replica == victim.url:
+                victim.kill()
+                killed.set()
+
+        run = asyncio.create_task(run_many(model, prompts(), 60, before_call=kill_midway))
         async with asyncio.timeout(90):
             await has_worked()
-            victim.kill()
+            doomed.set()
+            await killed.wait()
             while model._fleet.replicas[0].healthy:
                 await asyncio.sleep(0.01)
             victim.start()

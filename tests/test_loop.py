@@ -169,7 +169,7 @@ async def test_the_time_limit_interrupts_a_tool(last_turn, answer):
     async def slow(a: int, b: int):
         await asyncio.Event().wait()
 
-    agent = Agent(ScriptedModel(insists), tools=[tool(slow, name="add")], max_seconds=0.3, last_turn=last_turn)
+    agent = Agent(ScriptedModel(insists), tools=[tool(slow, name="add")], max_seconds=1, last_turn=last_turn)
     episode = await agent.run("Go.")
     assert (episode.status, episode.stop_reason, episode.answer) == ("limit", "max_seconds", answer)
     assert "ran out of time" in episode.messages[2].content
