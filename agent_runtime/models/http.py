@@ -32,6 +32,7 @@ def _new_unpooled() -> aiohttp.ClientSession:
 
 _pools = PerLoop(_new_pool, aiohttp.ClientSession.close)
 _unpooled = PerLoop(_new_unpooled, aiohttp.ClientSession.close)
+_pooled_until: dict[str, float] = {}  # by host, as all models share the pools: while a connection may be waiting there
 
 
 async def _post(url: URL, *, pooled: bool, **options: Any) -> aiohttp.ClientResponse:
@@ -61,7 +62,6 @@ class HttpTransport(Transport):
         self._headers = {"content-type": "application/json", "user-agent": "agent-runtime"}
         self._headers |= {name.lower(): value for name, value in profile.headers.items()}
         self._timeout = aiohttp.ClientTimeout(total=None, connect=timeouts.connect)
-        self._pooled_until = 0.0  # while a connection of an earlier reply may be waiting in the pool
         self._probe_timeout = aiohttp.ClientTimeout(total=min(timeouts.connect, 5))
 
     def _all_headers(self, request: Request) -> dict[str, str]:
@@ -79,7 +79,7 @@ class HttpTransport(Transport):
         try:
             response = await _post(
                 url,
-                pooled=time.monotonic() < self._pooled_until,
+                pooled=time.monotonic() < _pooled_until.get(url.raw_authority, 0.0),
                 data=request.body,
                 headers=self._all_headers(request),
                 timeout=self._timeout,
@@ -96,7 +96,7 @@ class HttpTransport(Transport):
             raise RetryableError(f"cannot connect: {error.os_error}", kind="unreachable") from None
 
         async def close() -> None:
-            self._pooled_until = time.monotonic() + KEEP_ALIVE
+            _pooled_until[url.raw_authority] = time.monotonic() + KEEP_ALIVE
             response.release()  # closes the connection if the reply is unfinished, which cancels it upstream
 
         return Response(response.status, response.headers, response.content.readany, close)

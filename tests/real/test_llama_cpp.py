@@ -123,5 +123,5 @@ async def test_output_limit_is_a_limit(quick, protocol, stream):
 @each_protocol
 async def test_streams_back_to_back_need_no_retry(quick, protocol):
     """The server closes a connection after a stream, though its headers say that it will not."""
-    short = model(quick, protocol=protocol, api_key=KEY, max_tokens=1)
-    assert [(await short.generate("Hello")).turn.retries for _ in range(10)] == [0] * 10
+    models = [model(quick, protocol=protocol, api_key=KEY, max_tokens=1) for _ in range(5)]  # they share one pool
+    assert [(await short.generate("Hello")).turn.retries for short in models for _ in range(2)] == [0] * 10
