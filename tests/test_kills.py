@@ -9,6 +9,8 @@ import random
 import resource
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
 
@@ -17,7 +19,7 @@ from command import command, lines, start
 from conftest import needs_module
 from fake_server import chat
 
-from agent_runtime import Run, UsageError
+from agent_runtime import Run, ScriptedModel, UsageError, run_batch_sync
 
 TOOLS = """
 import asyncio, os
@@ -214,3 +216,15 @@ def test_the_open_file_limit_is_raised_or_explained(server, tmp_path, hard, stat
         *arguments, "--max-retries", 0, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, hard))
     )
     assert (done.returncode, "ulimit" in done.stderr) == (status, status == 2)
+
+
+def test_a_run_that_was_killed_outside_the_write_ahead_log_can_be_read(tmp_path):
+    """As when the kill comes while the store is being opened or closed."""
+    run_batch_sync(ScriptedModel(["ok"]), ["a"], out=tmp_path)
+    dies_writing = (
+        "import os, sqlite3; database = sqlite3.connect('run.sqlite'); database.execute('PRAGMA cache_size = 1'); "
+        "database.execute('UPDATE steps SET data = zeroblob(200000)'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", dies_writing], cwd=tmp_path, check=True)
+    assert (tmp_path / "run.sqlite-journal").exists()
+    assert [episode.answer for episode in Run(tmp_path)] == ["ok"]

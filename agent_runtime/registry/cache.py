@@ -42,7 +42,7 @@ class ToolCache:
         if self.replay_only and not self.path.is_file():
             raise UsageError(f"there is no tool cache to replay at {self.path}")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        address = f"{self.path.as_uri()}?mode={'ro' if self.replay_only else 'rwc'}"
+        address = f"{self.path.as_uri()}?mode={'rw' if self.replay_only else 'rwc'}"  # ro cannot recover from a kill
         with self._errors():
             database = sqlite3.connect(address, uri=True, timeout=30, isolation_level=None, check_same_thread=False)
             weakref.finalize(self, database.close)

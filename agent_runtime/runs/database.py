@@ -62,7 +62,8 @@ class Database:
         self.path = folder / FILE_NAME
         if not (writable or self.path.is_file()):
             raise UsageError(f"{folder} is not a run's folder: it has no {FILE_NAME}")
-        address = f"{self.path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+        # A reader must be able to roll back what a killed writer left. A write-protected file still opens.
+        address = f"{self.path.resolve().as_uri()}?mode={'rwc' if writable else 'rw'}"
         with store_errors(self.path):
             self.connection = sqlite3.connect(
                 address, uri=True, timeout=30, isolation_level=None, check_same_thread=False
