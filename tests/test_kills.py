@@ -180,7 +180,9 @@ def test_a_second_interrupt_does_not_wait(server, tmp_path):
         assert process.wait(timeout=6) == 130
 
 
-@pytest.mark.parametrize("flags", [("--workers", 2), ("--workers", 2, "--ray", "local")])
+@pytest.mark.parametrize(
+    "flags", [("--workers", 2), pytest.param(("--workers", 2, "--ray", "local"), marks=pytest.mark.real_model)]
+)
 @pytest.mark.timeout(300)
 def test_a_killed_workers_episodes_continue_elsewhere(server, tmp_path, flags):
     if "--ray" in flags:
