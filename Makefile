@@ -10,7 +10,7 @@ PIP := -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 INSTALL := $(BIN)/python $(PIP) -c constraints.txt
 
 export QUESTION
-.PHONY: run test test-real lint bench
+.PHONY: run test test-slow lint bench
 .NOTPARALLEL:
 
 run: $(VENV)/.local
@@ -21,8 +21,8 @@ test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q agent_runtime tools
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
-test-real: $(VENV)/.dev $(VENV)/.local $(VENV)/.gguf
-	$(BIN)/pytest -v -m real_model --timeout 900 --durations 10 $(ARGS)
+test-slow: $(VENV)/.dev $(VENV)/.local $(VENV)/.gguf
+	$(BIN)/pytest -v -m slow --timeout 900 --durations 10 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ from agent_runtime.agent.agent import Agent
 from agent_runtime.agent.config import Config
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.journal import Event, Finished
+from agent_runtime.agent.scores import Score
 from agent_runtime.agent.toolkits import load_tools
 from agent_runtime.dialects import Dialect, get_dialect, parse_reply, register_dialect
 from agent_runtime.errors import (
@@ -56,6 +57,7 @@ __all__ = [
     "Restarted",
     "RetryableError",
     "Run",
+    "Score",
     "ScriptedModel",
     "StoreError",
     "Text",

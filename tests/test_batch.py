@@ -180,7 +180,7 @@ async def test_steps_are_readable_before_anything_acts_on_them_and_a_second_writ
         return [message.role for message in next(iter(Run(tmp_path))).messages]
 
     async def look():
-        with pytest.raises(UsageError, match="another batch is writing"):
+        with pytest.raises(UsageError, match="another process is writing"):
             await run_batch(ScriptedModel([]), ["b"], out=tmp_path)
         return stored()
 

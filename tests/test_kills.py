@@ -181,7 +181,7 @@ def test_a_second_interrupt_does_not_wait(server, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--workers", 2), pytest.param(("--workers", 2, "--ray", "local"), marks=pytest.mark.real_model)]
+    "flags", [("--workers", 2), pytest.param(("--workers", 2, "--ray", "local"), marks=pytest.mark.slow)]
 )
 @pytest.mark.timeout(300)
 def test_a_killed_workers_episodes_continue_elsewhere(server, tmp_path, flags):

@@ -9,7 +9,7 @@ import pytest
 from conftest import unavailable
 from fake_server import chat
 
-pytestmark = pytest.mark.real_model  # no model, but as slow, and it too needs the network
+pytestmark = pytest.mark.slow  # no model, but as slow, and it too needs the network
 
 ROOT = Path(__file__).parent.parent
 IMPORT_ALL = """

@@ -36,7 +36,7 @@ if sys.argv[1]:
 """
 
 
-@pytest.mark.parametrize("ray", ["", pytest.param("local", marks=pytest.mark.real_model)])
+@pytest.mark.parametrize("ray", ["", pytest.param("local", marks=pytest.mark.slow)])
 @pytest.mark.timeout(300)
 def test_a_scripts_own_tools_and_modules_reach_the_workers(tmp_path, ray):
     if ray:

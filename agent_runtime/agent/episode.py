@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from agent_runtime.agent.projection import project
 from agent_runtime.agent.repeats import RepeatWatch
+from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import ChildStep, End, Status, Step, ToolStarted, ToolTurn, View, innermost
 from agent_runtime.dialects import get_dialect
 from agent_runtime.errors import UsageError
@@ -32,7 +33,7 @@ class Episode:
         self.turns = 0
         self.seconds = 0.0
         self.cache_hits = self.cache_misses = 0
-        self.scores: dict[str, float | None] = {}
+        self.score_details: dict[str, Score] = {}
         self.output: Any = None  # the answer as the type that the agent asked for
         self.subagents: dict[str, Episode] = {}  # by the id of the call that started each
         self.workspace: Path | None = None
@@ -63,6 +64,10 @@ class Episode:
     @property
     def error(self) -> str | None:
         return self._end.error if self._end else None
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        return {name: score.value for name, score in self.score_details.items()}
 
     @property
     def pending_calls(self) -> list[ToolCall]:
@@ -110,6 +115,7 @@ class Episode:
             "error": self.error,
             "tools": to_plain(self.tools),
             "scores": self.scores,
+            "score_details": to_plain(self.score_details),
             "usage": asdict(self.usage),
             "turns": self.turns,
             "seconds": round(self.seconds, 3),

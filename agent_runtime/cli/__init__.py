@@ -1,19 +1,15 @@
 """The `agent-runtime` command."""
 
 import gc
+import keyword
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 
 import cyclopts
 
-from agent_runtime.cli.batch import batch
-from agent_runtime.cli.bench import bench
-from agent_runtime.cli.check import check
-from agent_runtime.cli.export import export
-from agent_runtime.cli.run import run
 from agent_runtime.cli.terminal import say
 from agent_runtime.errors import AgentRuntimeError, ParameterWarning, UsageError
 
@@ -24,9 +20,23 @@ app = cyclopts.App(
     version=lambda: version("agent-runtime"),
     default_parameter=cyclopts.Parameter(negative=()),
 )
-_COMMANDS: list[Callable[..., int | None]] = [run, batch, export, check, bench]
-for _order, _command in enumerate(_COMMANDS):
-    app.command(_command, sort_key=_order)
+_COMMANDS = {
+    "run": "Run one episode.",
+    "batch": "Run many episodes, storing every step. The same command again resumes.",
+    "score": "Score a stored run, without calling the agent again.",
+    "report": "Summarise a run's scores, with intervals, and what it used.",
+    "compare": "Compare two runs on the tasks that they share.",
+    "view": "Read runs in a browser.",
+    "export": "Write a run's episodes as records or as training data.",
+    "import": "Read others' trajectories into a run.",
+    "fork": "Sample stored episodes again from a given turn.",
+    "serve": "Let any client speak to any model, and record the traffic.",
+    "check": "Find out what an endpoint supports.",
+    "bench": "Measure how fast an endpoint is.",
+}
+for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
+    _module = f"{_name}_" if keyword.iskeyword(_name) else _name  # imported only when its command is run
+    app.command(f"agent_runtime.cli.{_module}:{_module}", name=_name, help=_summary, sort_key=_order)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

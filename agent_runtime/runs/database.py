@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from agent_runtime.agent.episode import FORMAT_VERSION, Episode
+from agent_runtime.agent.scores import Score
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Usage
 from agent_runtime.runs.records import StepDecoder
@@ -31,11 +32,18 @@ SCHEMA = (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, task INTEGER NOT NULL REFERENCES tasks, rollout INTEGER NOT NULL,
         started_at REAL NOT NULL, head INTEGER REFERENCES steps, status TEXT, stop_reason TEXT, model TEXT,
         tools TEXT REFERENCES shared, turns INTEGER, seconds REAL, cache_hits INTEGER, cache_misses INTEGER,
+        tool_calls INTEGER, tool_errors INTEGER, called TEXT, answer TEXT,
         input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER, cache_write_tokens INTEGER,
-        reasoning_tokens INTEGER, cost REAL, UNIQUE (task, rollout))""",
+        reasoning_tokens INTEGER, cost REAL, inherited TEXT, UNIQUE (task, rollout))""",
+    """CREATE TABLE scores (
+        episode INTEGER NOT NULL REFERENCES episodes, name TEXT NOT NULL, value REAL, cost REAL,
+        error TEXT, usage TEXT, explanation TEXT, UNIQUE (episode, name))""",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+
+# A score of an episode that has gone on since it was read is left out.
+PUT_SCORE = "REPLACE INTO scores SELECT number, ?3, ?4, ?5, ?6, ?7, ?8 FROM episodes WHERE number = ?1 AND head = ?2"
 
 _CHAIN = """
     WITH RECURSIVE chain (parent, data) AS (
@@ -53,6 +61,11 @@ def store_errors(path: Path) -> Iterator[None]:
         raise StoreError(f"{path}: {error}" + ("; make room on the disk" if full else "")) from None
     except msgspec.DecodeError as error:
         raise StoreError(f"{path} holds a damaged record: {error}") from None
+
+
+def score_row(episode: int, head: int, name: str, score: Score) -> tuple[object, ...]:
+    cost, usage = (score.usage.cost, msgspec.json.encode(score.usage).decode()) if score.usage else (None, None)
+    return episode, head, name, score.value, cost, score.error, usage, score.explanation
 
 
 class Database:
@@ -103,7 +116,9 @@ class Database:
         return [data for (data,) in reversed(self.connection.execute(_CHAIN, (head,)).fetchall())]
 
     def usage(self) -> Usage:
-        sums = self.connection.execute(f"SELECT {', '.join(f'sum({c})' for c in USAGE_COLUMNS)} FROM episodes")
+        """What the run's episodes used, without the prefixes that they took over from other episodes."""
+        own = (f"sum({column} - coalesce(json_extract(inherited, '$.{column}'), 0))" for column in USAGE_COLUMNS)
+        sums = self.connection.execute(f"SELECT {', '.join(own)} FROM episodes")
         return Usage(**dict(zip(USAGE_COLUMNS, sums.fetchall()[0], strict=True)))
 
     def episode(self, number: int) -> Episode:
@@ -118,4 +133,12 @@ class Database:
         if (workspace := self.path.parent / WORKSPACES / id).is_dir():
             episode.workspace = workspace
         episode._extend(self.decoder.steps(self.steps(head)))
+        episode.score_details = self.scores(number)
         return episode
+
+    def scores(self, episode: int) -> dict[str, Score]:
+        query = "SELECT name, value, explanation, error, usage FROM scores WHERE episode = ? ORDER BY name"
+        return {
+            name: Score(value, explanation, error, usage and msgspec.json.decode(usage, type=Usage))
+            for name, value, explanation, error, usage in self.connection.execute(query, (episode,))
+        }

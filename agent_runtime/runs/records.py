@@ -13,11 +13,12 @@ from agent_runtime.agent.steps import Status, Step, ToolStarted, innermost
 from agent_runtime.messages import Setup, ToolSpec, Usage
 
 MAX_REMEMBERED = 4096
+ANSWER_CHARS = 500  # kept beside an episode's totals, for tables
 FINISHED = ("completed", "limit")  # a resume continues every other episode
 
 
 class Summary(Struct, frozen=True, array_like=True, gc=False):
-    """An episode after a step: all that listing and counting episodes needs."""
+    """An episode after a step: all that listing and counting episodes needs. Calls are counted when it ends."""
 
     status: Status
     stop_reason: str | None
@@ -27,6 +28,10 @@ class Summary(Struct, frozen=True, array_like=True, gc=False):
     seconds: float
     cache_hits: int
     cache_misses: int
+    tool_calls: int | None
+    tool_errors: int | None
+    called: str | None  # the names of the tools, each between newlines
+    answer: str | None
     usage: Usage
 
 
@@ -58,6 +63,7 @@ class StepEncoder:
             episode.seconds,
             episode.cache_hits,
             episode.cache_misses,
+            *(_outcome(episode) if episode._end else (None, None, None, None)),
             episode.usage,
         )
         new, self._new = self._new, {}
@@ -80,6 +86,13 @@ class StepEncoder:
             name = hashlib.sha256(data).hexdigest()[:16]
             self._sent_tools[id(tools)], self._new[name] = (tools, name), data  # holding `tools` keeps its id its own
         return self._sent_tools[id(tools)][1]
+
+
+def _outcome(episode: Episode) -> tuple[int, int, str, str | None]:
+    names = [call.name for message in episode.messages for call in message.tool_calls]
+    called = "\n".join(["", *dict.fromkeys(name.replace("\n", " ") for name in names), ""])
+    errors = sum(message.is_error for message in episode.messages)
+    return len(names), errors, called, episode.answer and episode.answer[:ANSWER_CHARS]
 
 
 class StepDecoder:

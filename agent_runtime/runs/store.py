@@ -11,16 +11,18 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import astuple
 
+from agent_runtime.agent.scores import Score
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Usage
-from agent_runtime.runs.database import SCHEMA, USAGE_COLUMNS, Database, store_errors
+from agent_runtime.runs.database import PUT_SCORE, SCHEMA, USAGE_COLUMNS, Database, score_row, store_errors
 from agent_runtime.runs.records import FINISHED, Record, Summary
 
 SYNC_SECONDS = 1.0  # every commit survives the process; this often, one waits for the disk too
 
 _SUMMARY_COLUMNS = ("head", *Summary.__struct_fields__[:-1], *USAGE_COLUMNS)
 _UPDATE = f"UPDATE episodes SET {', '.join(f'{column} = ?' for column in _SUMMARY_COLUMNS)} WHERE number = ?"
-_NOTHING_YET = Summary("running", None, None, None, 0, 0.0, 0, 0, Usage())
+_INSERT = "INSERT INTO episodes (number, id, task, rollout, started_at, inherited) VALUES (?, ?, ?, ?, ?, ?)"
+_NOTHING_YET = Summary("running", None, None, None, 0, 0.0, 0, 0, None, None, None, None, Usage())
 
 
 class Entry:
@@ -33,6 +35,7 @@ class Entry:
         self.rollout = rollout
         self.head = head
         self.summary = summary
+        self.is_inserted = head is not None
         self.failed_before = summary.status == "failed"
         self.crashes = 0
 
@@ -47,7 +50,7 @@ class Store(Database):
         try:
             self._lock.acquire()
         except filelock.Timeout:
-            raise UsageError(f"another batch is writing to {folder}; stop it, or choose another folder") from None
+            raise UsageError(f"another process is writing to {folder}; stop it, or choose another folder") from None
         try:
             super().__init__(folder, writable=True)
             with store_errors(self.path):
@@ -65,7 +68,11 @@ class Store(Database):
         self.failed = False
         self._steps: list[tuple[int, int | None, bytes]] = []
         self._shared: dict[str, bytes] = {}
-        self._new_episodes: list[tuple[int, str, int, int, float]] = []
+        self._new_episodes: list[tuple[int, str, int, int, float, str | None]] = []
+        self._next_rollouts: dict[int, int] = {}  # of the tasks that have new episodes
+        self._scores: list[tuple[object, ...]] = []
+        self._unscored: list[tuple[int]] = []
+        self._is_dirty = False
         self._changed: dict[int, Entry] = {}
         self._waiters: list[asyncio.Future[None]] = []
         self._sync_at = 0.0
@@ -99,11 +106,35 @@ class Store(Database):
         usage = Usage(**{name: values.pop() for name in reversed(USAGE_COLUMNS)})
         return Entry(number, id, task, rollout, head, Summary(*values, usage))  # type: ignore[call-arg]
 
+    def next_rollout(self, task: int) -> int:
+        query = "SELECT coalesce(max(rollout) + 1, 0) FROM episodes WHERE task = ?"
+        return self._next_rollouts.get(task) or int(self.value(query, task))
+
+    def insert(self, entry: Entry, *, inherited: Usage | None = None) -> None:
+        """`inherited` is the usage of the steps that it shares with an earlier episode."""
+        self._touch()
+        usage = msgspec.json.encode(inherited).decode() if inherited else None
+        self._new_episodes.append((entry.number, entry.id, entry.task, entry.rollout, time.time(), usage))
+        self._next_rollouts[entry.task] = entry.rollout + 1
+        self._changed[entry.number], entry.is_inserted = entry, True
+
+    def add_score(self, episode: int, head: int, name: str, score: Score) -> None:
+        self._touch()
+        self._scores.append(score_row(episode, head, name, score))
+
+    def forget_scores(self, entry: Entry) -> None:
+        self._unscored.append((entry.number,))
+
+    def _touch(self) -> None:
+        if not self._is_dirty and (loop := asyncio._get_running_loop()):
+            loop.call_soon(self.flush)
+        self._is_dirty = True
+
     def append(self, entry: Entry, record: Record) -> None:
-        if not self._steps:
-            asyncio.get_running_loop().call_soon(self.flush)
-        if entry.head is None:
-            self._new_episodes.append((entry.number, entry.id, entry.task, entry.rollout, time.time()))
+        if not self._is_dirty:
+            self._touch()
+        if not entry.is_inserted:
+            self.insert(entry)
         self._last_step += 1
         self._steps.append((self._last_step, entry.head, record.step))
         entry.head, entry.summary = self._last_step, record.summary
@@ -119,14 +150,14 @@ class Store(Database):
     def committed(self) -> asyncio.Future[None]:
         """Ready when all that was appended is stored. Each caller gets its own, so that one can be cancelled alone."""
         waiter = asyncio.get_running_loop().create_future()
-        if self._steps or self.failed:
+        if self._is_dirty or self.failed:
             self._waiters.append(waiter)
         else:
             waiter.set_result(None)
         return waiter
 
     def flush(self) -> None:
-        if self.failed or not self._steps:
+        if self.failed or not self._is_dirty:
             return
         try:
             self._write()
@@ -137,8 +168,12 @@ class Store(Database):
             self.failed = True  # the waiters are never released, so nothing acts on a step that is not stored
             self.on_failure(error)
             return
-        waiters, self._waiters = self._waiters, []
         self._steps, self._shared, self._new_episodes, self._changed = [], {}, [], {}
+        self._next_rollouts, self._scores, self._unscored, self._is_dirty = {}, [], [], False
+        self.release_waiters()
+
+    def release_waiters(self) -> None:
+        waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
@@ -157,10 +192,13 @@ class Store(Database):
                 if self._shared:
                     connection.executemany("INSERT OR IGNORE INTO shared VALUES (?, ?)", self._shared.items())
                 if self._new_episodes:
-                    insert = "INSERT INTO episodes (number, id, task, rollout, started_at) VALUES (?, ?, ?, ?, ?)"
-                    connection.executemany(insert, self._new_episodes)
+                    connection.executemany(_INSERT, self._new_episodes)
                 connection.executemany("INSERT INTO steps VALUES (?, ?, ?)", self._steps)
                 connection.executemany(_UPDATE, summaries)
+                if self._unscored:
+                    connection.executemany("DELETE FROM scores WHERE episode = ?", self._unscored)
+                if self._scores:
+                    connection.executemany(PUT_SCORE, self._scores)
             if sync:
                 connection.execute("PRAGMA synchronous = NORMAL")
                 self._sync_at = time.monotonic() + SYNC_SECONDS

@@ -10,7 +10,7 @@ from agent_runtime_tools.calculator import calculator
 
 from .conftest import CALLS_TOOLS, CONTEXT, KEY, weights
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.slow
 
 QUESTION, PRODUCT = "What is 1234 * 567?", "699678"
 PROTOCOLS = ("chat", "responses", "messages")

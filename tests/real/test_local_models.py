@@ -11,7 +11,7 @@ from agent_runtime import Agent, Model, TextDelta, UsageError
 
 from .conftest import QUICK, gguf_of, weights
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)

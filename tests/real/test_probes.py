@@ -9,7 +9,7 @@ from agent_runtime.cli import main
 
 from .conftest import KEY
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -1,0 +1,86 @@
+"""Writes episodes that no batch runs: imported ones, and those that the gateway records."""
+
+from pathlib import Path
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.scores import Score
+from agent_runtime.agent.steps import Step
+from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.messages import Json
+from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.records import FINISHED, StepEncoder
+from agent_runtime.runs.store import Entry, Store
+from agent_runtime.runs.tasks import encode_task
+
+
+class RunWriter:
+    """`config` names its `source`, such as "import"; a folder takes episodes from one source only.
+
+    In an event loop, steps are committed once a tick. Without one, call `flush` now and then.
+    """
+
+    def __init__(self, folder: Path, config: Json) -> None:
+        self.store = store = Store(folder)
+        self._encoder = StepEncoder()
+        self._failure: StoreError | None = None
+        store.on_failure = self._failed
+        try:
+            with store.transaction():
+                configs = store.setting("configs") or [config]
+                if (source := configs[-1].get("source", "batch")) != config.get("source", "batch"):
+                    raise UsageError(f"{folder} holds a run made by `{source}`; choose another folder")
+                store.set_setting("configs", configs if configs[-1] == config else [*configs, config])
+        except BaseException:
+            store.close()
+            raise
+
+    def task(self, task: Json) -> int:
+        """The number of the task with this id, which is stored if it is new."""
+        store = self.store
+        with store_errors(store.path):
+            if (number := store.value("SELECT number FROM tasks WHERE id = ?", task["id"])) is None:
+                with store.transaction() as connection:
+                    insert = "INSERT INTO tasks (id, data) VALUES (?, ?)"
+                    number = connection.execute(insert, (task["id"], encode_task(task))).lastrowid
+                    connection.execute("INSERT INTO task_order (task, place) VALUES (?, '')", (number,))
+        return int(number or 0)
+
+    def begin(self, task: int, episode: Episode, *, after: int | None = None) -> Entry:
+        """Makes `episode` the task's next rollout. With `after`, it holds the stored steps up to that one already."""
+        episode.rollout = self.store.next_rollout(task)
+        entry = self.store.entry(task, episode.rollout, begun=False)
+        entry.id, entry.head = episode.id, after
+        self.store.insert(entry, inherited=episode.usage if after else None)
+        return entry
+
+    def append(self, entry: Entry, episode: Episode, step: Step) -> int:
+        """Adds the step to the episode and to the store, and returns its number."""
+        if entry.summary.status in FINISHED:
+            self.store.forget_scores(entry)
+        episode._append(step)
+        self.store.append(entry, self._encoder.record(entry.number, episode, step))
+        return entry.head or 0
+
+    def score(self, entry: Entry, name: str, score: Score) -> None:
+        self.store.add_score(entry.number, entry.head or 0, name, score)
+
+    async def committed(self) -> None:
+        if not self._failure:
+            await self.store.committed()
+        if self._failure:
+            raise self._failure
+
+    def flush(self) -> None:
+        self.store.flush()
+        if self._failure:
+            raise self._failure
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self.store.close()
+
+    def _failed(self, error: StoreError) -> None:
+        self._failure = error
+        self.store.release_waiters()
