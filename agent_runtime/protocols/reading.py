@@ -1,0 +1,227 @@
+"""Reads histories and tools as any of the protocols writes them, also mixed: the codecs' work in reverse."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from agent_runtime.arguments import read_call
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Content, Image, Json, Message, Role, Text, ToolCall, ToolSpec, well_formed
+from agent_runtime.protocols.base import as_id, as_text
+
+MISSHAPEN = (LookupError, TypeError, AttributeError, RecursionError)
+
+_ROLES = get_args(Role)
+
+
+def read_messages(items: Sequence[Json | Message]) -> list[Message]:
+    """Raises UsageError for what a `Message` cannot hold. `paired` checks that calls and results belong together."""
+    return Reader().read(items)
+
+
+class Reader:
+    """Each `tool_result` block becomes a message, and the Responses items of one reply become one."""
+
+    def read(self, items: Sequence[Any]) -> list[Message]:
+        messages: list[Message] = []
+        names: dict[str | None, str] = {}
+        start = 0
+        while start < len(items):
+            end = start + 1
+            try:
+                if _is_reply(items[start]):
+                    while end < len(items) and _continues(items[end - 1], items[end]):
+                        end += 1
+                    new = [self.reply(items[start:end])]
+                else:
+                    new = self._other(items[start])
+            except UsageError as error:
+                raise UsageError(f"message {start + 1}: {error}") from None
+            except MISSHAPEN:
+                raise UsageError(f"message {start + 1} is not shaped like a message: {items[start]!r:.200}") from None
+            for message in new:
+                for call in message.tool_calls:
+                    names[call.id] = call.name
+                unnamed = message.role == "tool" and not message.name
+                messages.append(replace(message, name=names.get(message.tool_call_id)) if unnamed else message)
+            start = end
+        return messages
+
+    def unknown(self, kind: Any, what: str) -> Text:
+        """Meets a part or an item that a `Message` has no place for."""
+        raise UsageError(f"{what} of type {kind!r:.80} is neither text nor an image")
+
+    def keep(self, message: Message, item: Mapping[str, Any]) -> Message:
+        """Sees each message, other than a reply, beside the item or block that it was read from."""
+        return message
+
+    def reply(self, items: Sequence[Mapping[str, Any]]) -> Message:
+        texts: list[str] = []
+        thoughts: list[str] = []
+        calls: list[ToolCall] = []
+        images: list[Image] = []
+        for item in items:
+            kind = item.get("type")
+            if "role" in item:
+                thoughts.append(item.get("reasoning") or item.get("reasoning_content") or "")
+                calls += map(_call, item.get("tool_calls") or ())
+                calls += [_call(item["function_call"])] if item.get("function_call") else []
+                pieces = []
+                for part in _parts(item.get("content") or item.get("refusal") or ""):
+                    kind = part.get("type") if isinstance(part, Mapping) else None
+                    if kind == "tool_use":
+                        calls.append(_call(part))
+                    elif kind == "thinking":
+                        thought = part["thinking"] or ""
+                        thoughts.append(thought if isinstance(thought, str) else "".join(p["text"] for p in thought))
+                    elif kind == "redacted_thinking":
+                        continue
+                    elif isinstance(known := _known_part(part), Text):
+                        pieces.append(known.text)
+                    elif known:
+                        images.append(known)
+                    else:
+                        self.unknown(kind, "a part")
+                texts.append("".join(pieces))
+            elif kind == "function_call":
+                calls.append(_call(item))
+            elif kind == "reasoning":
+                thoughts += [part["text"] for part in item.get("content") or item.get("summary") or ()]
+            else:
+                self.unknown(kind, "an item")
+        text, reasoning = "\n\n".join(filter(None, texts)), well_formed("\n\n".join(filter(None, thoughts)))
+        return Message("assistant", (Text(text), *images) if images else text, reasoning, tuple(calls))
+
+    def _other(self, item: Any) -> list[Message]:
+        if isinstance(item, Message):
+            _check_role(item.role)
+            is_plain = isinstance(item.content, str | tuple)
+            return [item if is_plain else replace(item, content=self.content(item.content))]
+        if item.get("type") == "function_call_output":
+            return [self._result(item, item["call_id"], item["output"])]
+        if "role" not in item:
+            return [self.keep(Message("user", self.unknown(item["type"], "an item").text), item)]
+        role: Any = _check_role(str(item["role"]).lower().replace("developer", "system"))
+        content = item.get("content") or ""
+        if role == "tool":
+            return [self._result(item, item.get("tool_call_id"), content)]
+        results = []
+        if not isinstance(content, str) and any(map(_is_result, parts := _parts(content))):
+            results = [self._result(p, p["tool_use_id"], p.get("content")) for p in parts if _is_result(p)]
+            if not (content := [part for part in parts if not _is_result(part)]):
+                return results
+            item = {**item, "content": content}
+        return [*results, self.keep(Message(role, self.content(content)), item)]
+
+    def _result(self, item: Mapping[str, Any], call_id: Any, content: Any) -> Message:
+        id, failed = as_id(call_id) or None, bool(item.get("is_error"))
+        return self.keep(Message("tool", self.content(content or ""), tool_call_id=id, is_error=failed), item)
+
+    def content(self, given: Any) -> Content:
+        if isinstance(given, str):
+            return well_formed(given)
+        parts = tuple(_known_part(part) or self.unknown(part.get("type"), "a part") for part in _parts(given))
+        return parts if any(isinstance(part, Image) for part in parts) else Message("user", parts).text
+
+
+def _check_role(role: str) -> str:
+    if role not in _ROLES:
+        raise UsageError(f"its role is {role!r:.80}, not one of {', '.join(_ROLES)}")
+    return role
+
+
+def _is_reply(item: Any) -> bool:
+    if isinstance(item, Message):
+        return False
+    if "role" in item:
+        return str(item["role"]).lower() == "assistant"
+    return not item["type"].endswith(("_output", "_response"))
+
+
+def _continues(before: Mapping[str, Any], item: Any) -> bool:
+    """Two Chat messages stay two replies."""
+    if not (isinstance(item, Mapping) and ("role" in item or "type" in item) and _is_reply(item)):
+        return False
+    return "type" in item or "role" not in before
+
+
+def _is_result(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "tool_result"
+
+
+def _parts(content: Any) -> Sequence[Any]:
+    return [content] if isinstance(content, str | Mapping) else list(content)
+
+
+def _known_part(part: Any) -> Text | Image | None:
+    if isinstance(part, Image):
+        return part
+    if isinstance(part, str | Text):
+        return Text(well_formed(part if isinstance(part, str) else part.text))
+    for field in ("text", "refusal"):
+        if part.get(field) is not None:
+            return Text(well_formed(part[field]))
+    source = part["source"] if part.get("type") == "image" and "source" in part else part
+    if source.get("type") == "base64":
+        return Image(f"data:{source['media_type']};base64,{source['data']}")
+    url = source.get("image_url") or source.get("url")
+    return Image(url if isinstance(url, str) else url["url"]) if url else None
+
+
+def _call(call: Mapping[str, Any]) -> ToolCall:
+    function = call.get("function", call)
+    arguments = function.get("arguments", function.get("input", ""))
+    text = call.get("raw") or "" if arguments is None else as_text(arguments)
+    return read_call(well_formed(function["name"]), text, as_id(call.get("call_id") or call.get("id")))
+
+
+def is_function(definition: Mapping[str, Any]) -> bool:
+    """False for a provider's own tools, and for those that take free text."""
+    return definition.get("type") in (None, "function") or "input_schema" in definition
+
+
+def read_tool(definition: Mapping[str, Any]) -> ToolSpec:
+    """From Chat's nested shape, Responses' flat one or Anthropic's."""
+    try:
+        if not is_function(definition):
+            raise UsageError(f"a tool of type {definition['type']!r:.80} is not a function")
+        function = definition.get("function") or definition
+        name, description = function["name"], function.get("description") or ""
+        schema = function.get("parameters") or function.get("input_schema") or {"type": "object", "properties": {}}
+        if name and isinstance(name, str) and isinstance(description, str) and isinstance(schema, dict):
+            return ToolSpec(name, description, schema, bool(function.get("strict")))
+    except MISSHAPEN:
+        pass
+    raise UsageError(f"this is not shaped like a tool, with a name and a schema: {definition!r:.200}")
+
+
+def paired(messages: Iterable[Message]) -> list[Message]:
+    """Gives calls ids and results their call, since every protocol refuses a history in which they do not pair up."""
+    linked: list[Message] = []
+    waiting: dict[str | None, ToolCall] = {}
+    repeated: set[str] = set()
+    for index, message in enumerate(messages):
+        if message.role == "tool":
+            id = message.tool_call_id
+            if id not in waiting and (not id or id in repeated):  # where ids are missing or repeated, order tells
+                id = next(iter(waiting), None)
+            call = waiting.pop(id, None)
+            if call is None:
+                raise UsageError(f"message {index + 1}: it is a result, but no call before it is waiting for one")
+            if (message.tool_call_id, message.name) != (call.id, call.name):
+                message = replace(message, tool_call_id=call.id, name=call.name)
+        elif waiting:
+            name = next(iter(waiting.values())).name
+            raise UsageError(f"message {index + 1}: the call to {name} before it has no result")
+        elif message.tool_calls:
+            repeated = set()
+            for number, call in enumerate(message.tool_calls):
+                if not call.id or call.id in waiting:
+                    repeated.add(call.id)
+                    call = replace(call, id=f"c{index:04}n{number:03}")
+                waiting[call.id] = call
+            if (calls := tuple(waiting.values())) != message.tool_calls:
+                message = replace(message, tool_calls=calls)
+        linked.append(message)
+    return linked
