@@ -1,0 +1,164 @@
+"""Reads the Agent Trajectory Interchange Format, and our own extensions of it."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from agent_runtime.agent.scores import Score
+from agent_runtime.agent.steps import View
+from agent_runtime.arguments import read_call
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Content, Image, Json, Message, Setup, Text, ToolCall, Turn
+from agent_runtime.options import without_none
+from agent_runtime.protocols.base import as_text
+from agent_runtime.protocols.reading import Reader, read_tool
+from agent_runtime.training.atif import EXTENSION
+from agent_runtime.training.importers.trajectory import (
+    UNKNOWN_MODEL,
+    Conversation,
+    Trajectory,
+    ending,
+    naming,
+    others,
+)
+
+_ROLES = {"system": "system", "user": "user", "agent": "assistant"}
+_ROOT = ("schema_version", "agent", "steps", "subagent_trajectories", "extra")
+_STEP = ("step_id", "source", "message", "reasoning_content", "tool_calls", "observation", "model_name", "metrics")
+_USAGE = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens", "cached_tokens": "cached_tokens"}
+_TOKENS = {"prompt_ids": "prompt_token_ids", "output_ids": "completion_token_ids", "logprobs": "logprobs"}
+
+
+def is_atif(record: Json) -> bool:
+    return str(record.get("schema_version")).startswith("ATIF") or record.keys() >= {"agent", "steps"}
+
+
+def read_atif(record: Json, folder: Path, *, is_child: bool = False) -> Trajectory:
+    if not (version := record.get("schema_version") or "ATIF-v1.").startswith("ATIF-v1."):
+        raise UsageError(f"it is {version:.80}, and this release reads ATIF-v1")
+    reader = _Reader(record, folder, is_child)
+    for number, step in enumerate(record["steps"], 1):
+        with naming(f"step {number}"):
+            reader.add(number, step)
+    messages, ours = reader.conversation.messages, _ours(record)
+    fields = others(record, _ROOT) | others(record.get("extra") or {}, [EXTENSION])
+    unlinked = list(reader.embedded.values())
+    fields["agent"] = others(record["agent"], ("model_name", "tool_definitions"))
+    fields |= without_none({"steps": reader.notes or None, "subagent_trajectories": unlinked or None})
+    known = {name: ours[name] for name in ("task", "seconds", "end") if name in ours}
+    id = record.get("trajectory_id") if ours else None
+    trajectory = convert({"messages": [], "end": None, "id": id} | known, Trajectory)
+    return replace(
+        trajectory,
+        messages=messages,
+        end=trajectory.end if ours else ending(messages),
+        tools=reader.tools,
+        model=reader.model,
+        fields=fields,
+        scores={name: Score(value) for name, value in convert(ours.get("scores", {}), dict[str, float | None]).items()},
+        views=[(convert(view["from"], int), convert(view, View)) for view in ours.get("views", ())],
+        subagents=reader.subagents,
+    )
+
+
+class _Reader:
+    """`notes` gather, by step, what an episode has no place for."""
+
+    def __init__(self, record: Json, folder: Path, is_child: bool) -> None:
+        self.conversation = Conversation()
+        self.model: str | None = convert(record["agent"].get("model_name"), str | None)
+        self.tools = tuple(map(read_tool, record["agent"].get("tool_definitions") or ()))
+        self.embedded = {child["trajectory_id"]: child for child in record.get("subagent_trajectories") or ()}
+        self.subagents: dict[str, Trajectory] = {}
+        self.notes: dict[str, Json] = {}
+        self._folder = folder
+        # A sub-agent's tools are stored with its turns.
+        setup = Setup(model=self.model or UNKNOWN_MODEL, protocol="atif", dialect=None, params={}, tools=self.tools)
+        self._setup = setup if is_child else None
+
+    def add(self, number: int, step: Json) -> None:
+        if step["source"] not in _ROLES:
+            raise UsageError(f"its source is {step['source']!r:.80}, not one of {', '.join(_ROLES)}")
+        calls = step.get("tool_calls") or ()
+        fields = {"reasoning": step.get("reasoning_content") or "", "injected": _ours(step).get("injected")}
+        message = replace(
+            convert(fields | {"role": _ROLES[step["source"]]}, Message),
+            content=self._content(step["message"]),
+            tool_calls=tuple(map(_call, calls)),
+        )
+        if message.role == "assistant" and not step.get("is_copied_context") and step.get("llm_call_count") != 0:
+            message = replace(message, turn=self._turn(step))
+        self.conversation.add(message)
+        results = (step.get("observation") or {}).get("results") or ()
+        # Those that name their call come first, so that the others take what is left.
+        noted = [self._add_result(result) for result in sorted(results, key=lambda r: not r.get("source_call_id"))]
+        parts = {
+            "tool_calls": [_theirs(call) for call in calls],
+            "results": noted,
+            "metrics": [_theirs(step.get("metrics"))],
+        }
+        notes = others(step, (*_STEP, "extra")) | _theirs(step) | {k: v for k, v in parts.items() if any(v)}
+        if notes:
+            self.notes[str(number)] = notes
+
+    def _turn(self, step: Json) -> Turn:
+        metrics = step.get("metrics") or {}
+        tokens = without_none({ours: metrics.get(theirs) for ours, theirs in _TOKENS.items()})
+        usage = {ours: metrics.get(theirs) for ours, theirs in _USAGE.items()} | {"cost": metrics.get("cost_usd")}
+        turn = {
+            "model": step.get("model_name") or self.model or UNKNOWN_MODEL,
+            "stop_reason": _ours(step).get("stop_reason", "tool_calls" if step.get("tool_calls") else "stop"),
+            "usage": usage | _ours(metrics),
+            "tokens": tokens or None,
+        }
+        return replace(convert(turn, Turn), setup=self._setup)
+
+    def _add_result(self, result: Json) -> Json:
+        """What no call asked for is shown to a model as a user's message."""
+        content, id = self._content(result.get("content") or ""), result.get("source_call_id")
+        references = list(result.get("subagent_trajectory_ref") or ())
+        if id or self.conversation.waiting:
+            fields = _ours(result) | {"role": "tool", "tool_call_id": id}
+            message = self.conversation.add(replace(convert(fields, Message), content=content))
+            if references and (child := self.embedded.pop(references[0].get("trajectory_id"), None)):
+                with naming(f"sub-agent {references.pop(0)['trajectory_id']!s:.80}"):
+                    self.subagents[message.tool_call_id or ""] = read_atif(child, self._folder, is_child=True)
+        elif content:
+            self.conversation.add(Message("user", content))
+        return _theirs(result) | ({"subagent_trajectory_ref": references} if references else {})
+
+    def _content(self, content: Any) -> Content:
+        return Reader().content(content if isinstance(content, str) else [self._part(part) for part in content])
+
+    def _part(self, part: Json) -> Text | Image:
+        if part["type"] == "text":
+            return convert(part, Text)
+        if part["type"] != "image":
+            raise UsageError(f"a part of type {part['type']!r:.80} is neither text nor an image")
+        if (path := part["source"]["path"]).startswith(("data:", "http://", "https://")):
+            return Image(path)
+        file = (self._folder / path).resolve()
+        # A stranger's record must not bring the user's own pictures into a data set.
+        if not (file.is_relative_to(self._folder.resolve()) and file.is_file()):
+            raise UsageError(f"the image {path!r:.200} is not a file in {self._folder}")
+        return Image.from_file(file)
+
+
+def _call(call: Json) -> ToolCall:
+    ours = _ours(call)
+    named = {"name": call["function_name"], "id": call.get("tool_call_id") or "", "arguments": None}
+    read = convert(ours | named, ToolCall)
+    if ours:
+        return replace(read, arguments=None if ours.get("unusable") else convert(call["arguments"], Json))
+    return read_call(read.name, as_text(call["arguments"]), read.id)
+
+
+def _ours(part: Json) -> Json:
+    return convert((part.get("extra") or {}).get(EXTENSION, {}), Json)
+
+
+def _theirs(part: Json | None) -> Json:
+    extra = others((part or {}).get("extra") or {}, [EXTENSION])
+    return {"extra": extra} if extra else {}

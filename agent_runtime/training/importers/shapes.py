@@ -1,0 +1,72 @@
+"""Rewrites a message of ShareGPT, LLaMA-Factory or ms-swift as one that the protocols' reader knows."""
+
+import re
+from typing import Any
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json, ToolCall
+from agent_runtime.protocols.base import as_text
+from agent_runtime.training.importers.hermes import read_calls
+
+_ROLES = {
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot", "model"), "assistant"),
+    **dict.fromkeys(("observation", "function", "function_response", "tool_response", "ipython"), "tool"),
+}
+_CALL_ROLES = ("function_call", "tool_call")
+_RESULT_PARTS = ("text", "image", "image_url", "input_text", "input_image")
+_THINKING = re.compile(r"\s*(?:<think>.*?</think>\s*)?(?=[\[{])", re.DOTALL)
+
+
+def is_message(item: Any) -> bool:
+    return isinstance(item, dict) and (
+        ("role" in item and not item.keys().isdisjoint(("content", "tool_calls", "function_call")))
+        or item.keys() >= {"from", "value"}
+    )
+
+
+def as_chat(item: Any) -> Json:
+    """`calls` are those that the reader would not find."""
+    if not isinstance(item, dict):
+        raise UsageError(f"it is not shaped like a message: {item!r:.80}")
+    calls: list[ToolCall] = []
+    if (given := item.get("role") or item.get("from")) is None:  # an item of Responses
+        return item | {"calls": calls}
+    role, content = given.strip().lower(), item.get("content" if "role" in item else "value")
+    if "parts" in item and not content:
+        raise UsageError("it has `parts`, as Gemini's messages do, and these are not read")
+    role, item = _ROLES.get(role, role), item | {"calls": calls}
+    if role in _CALL_ROLES:
+        role, content = "assistant", as_text(content)
+        item["type"] = "message"  # so that it joins the reply before it
+        if head := _THINKING.match(content):
+            calls += read_calls(content[head.end() :])
+            content = head[0].strip()
+    elif role == "tool" and not (content is None or _is_parts(content)):
+        content = as_text(content)
+    elif isinstance(content, list):
+        content = [_part(part, calls) for part in content]
+    if isinstance(item.get("tool_calls"), str):
+        text = item.pop("tool_calls")
+        calls += read_calls(text) if text.strip(" []") else ()
+    return item | {"role": role, "content": content, "reasoning": item.get("reasoning") or item.get("thinking")}
+
+
+def _is_parts(content: Any) -> bool:
+    """Or else it is a tool's own JSON."""
+    if not (content and isinstance(content, list)):
+        return False
+    return all(isinstance(part, dict) and part.get("type") in _RESULT_PARTS for part in content)
+
+
+def _part(part: Any, calls: list[ToolCall]) -> Any:
+    """LLaMA-Factory's parts each have a `value`."""
+    match part:
+        case {"type": "tool_call", "value": value}:
+            calls += read_calls(as_text(value))
+            return ""
+        case {"type": "reasoning", "value": text} | {"type": "reasoning", "text": text}:
+            return {"type": "thinking", "thinking": text}
+        case {"type": "text" | "image_url" as kind, "value": value}:
+            return {"type": kind, kind: value}
+    return part

@@ -1,0 +1,70 @@
+"""Finds a trajectory's task, scores and metadata among its record's other fields."""
+
+import hashlib
+import itertools
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_runtime.agent.scores import Score
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json, Native
+from agent_runtime.runs.tasks import encode_task
+from agent_runtime.runs.writer import RunWriter
+from agent_runtime.training.importers.trajectory import Trajectory
+
+_TASK_IDS = ("task_id", "instance_id")  # which rollouts share, even if a simulated user opens each differently
+_REWARDS, _NAMED_REWARDS = ("reward", "score"), ("rewards", "scores")
+
+
+def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | None) -> int:
+    """The number of the trajectory's task, which is stored if it is new."""
+    fields = dict(trajectory.fields)
+    trajectory.scores |= _take_scores(fields)
+    shared_id = next((name for name in _TASK_IDS if isinstance(fields.get(name), str | int)), None)
+    task = trajectory.task or _task(trajectory, fields, shared_id or "id", target_field)
+    digest = hashlib.sha256(encode_task([_question(task), trajectory.tools])).hexdigest()[:12]
+    task = task | {"id": digest if task.get("id") is None else str(task["id"])}
+    stored = _stored(task, writer)
+    if stored and not shared_id and _question(stored) != _question(task):  # two files that each count from 1
+        task["id"] += f"-{digest}"
+        stored = _stored(task, writer)
+    if stored and (own := {key: task.get(key) for key in ("target", "metadata") if task.get(key) != stored.get(key)}):
+        # Only tasks have metadata. What is this rollout's own rides on its first message, and is never sent.
+        trajectory.messages[0] = replace(trajectory.messages[0], native=Native("import", own))
+    return writer.task(task)
+
+
+def _stored(task: Json, writer: RunWriter) -> Json | None:
+    data = writer.store.value("SELECT data FROM tasks WHERE id = ?", task["id"])
+    return msgspec.json.decode(data, type=Json) if data else None
+
+
+def _question(task: Json) -> list[object]:
+    return [task.get(key) for key in ("prompt", "messages", "target")]
+
+
+def _task(trajectory: Trajectory, fields: Json, id_field: str, target_field: str | None) -> Json:
+    opening = itertools.takewhile(lambda message: not message.turn, trajectory.messages)
+    asked = [message for message in opening if message.role != "system"]
+    task: Json = {"id": fields.pop(id_field) if isinstance(fields.get(id_field), str | int) else None}
+    if len(asked) == 1 and isinstance(asked[0].content, str):
+        task["prompt"] = asked[0].content
+    else:
+        task["messages"] = [message.to_dict() for message in asked]
+    if target_field and target_field not in fields:
+        raise UsageError(f"it has no field {target_field!r} (its other fields: {', '.join(fields) or 'none':.300})")
+    if (name := target_field or "target") in fields:
+        task["target"] = fields.pop(name)
+    if isinstance(own := fields.get("metadata"), dict) and not own.keys() & fields.keys():
+        fields |= fields.pop("metadata")
+    return task | {"metadata": fields} if fields else task
+
+
+def _take_scores(fields: Json) -> dict[str, Score]:
+    values = {name: fields.pop(name) for name in _REWARDS if isinstance(fields.get(name), int | float)}
+    for name in _NAMED_REWARDS:
+        named = fields.get(name)
+        if isinstance(named, dict) and all(isinstance(value, int | float | None) for value in named.values()):
+            values |= fields.pop(name)
+    return {name: Score(None if value is None else float(value)) for name, value in values.items()}
