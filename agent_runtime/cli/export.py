@@ -1,35 +1,67 @@
 """`agent-runtime export`."""
 
+import itertools
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
-import msgspec
+from cyclopts import Group, Parameter
 
-from agent_runtime.agent.steps import Status
-from agent_runtime.cli.terminal import emit_json
+from agent_runtime.cli.terminal import emit_json, say
 from agent_runtime.errors import UsageError
-from agent_runtime.runs.database import FILE_NAME
+from agent_runtime.messages import Json
 from agent_runtime.runs.run import Run
+from agent_runtime.training.export import Export
+from agent_runtime.training.settings import Format, Rendering, Selection
+
+REFUSALS_SHOWN = 10  # where a file lists them all
+
+_NO_RENDERING, _NO_SELECTION = Rendering(), Selection()
 
 
 def export(
-    folder: Path, /, *, format: Literal["episodes"] = "episodes", out: Path | None = None, status: Status | None = None
-) -> None:
-    """Write a run's episodes as JSON lines, in the order of its tasks. The run may still be going.
+    folder: Path,
+    /,
+    *,
+    format: Format = "episodes",
+    out: Path | None = None,
+    quiet: bool = False,
+    rendering: Annotated[Rendering, Parameter(name="*", group=Group("Student", sort_key=1))] = _NO_RENDERING,
+    selection: Annotated[Selection, Parameter(name="*", group=Group("Selection", sort_key=2))] = _NO_SELECTION,
+) -> int:
+    """Write a run's episodes as records or as training data, in the order of its tasks. The run may still be going.
 
     Args:
         folder: The run's folder.
-        format: What a line holds.
-        out: The file to write, instead of stdout.
-        status: Only episodes with this status.
+        format: What a row holds.
+        out: The file to write, instead of stdout. Counts, provenance and what was left out are written beside it.
+        quiet: Print no counts, only the episodes that were refused.
     """
-    records = (episode.to_dict() for episode in Run(folder).episodes(status=status))
-    if out is None:
-        for record in records:
-            emit_json(record)
-        return
-    if out.name.startswith(FILE_NAME):
-        raise UsageError(f"--out {out} would overwrite a run's store")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("wb") as file:
-        file.writelines(msgspec.json.encode(record) + b"\n" for record in records)
+    if not out and (format == "verl" or selection.validation):
+        raise UsageError(f"{'Parquet' if format == 'verl' else 'a validation split'} cannot go to stdout: give --out")
+    job, shown = Export(Run(folder), format, rendering, selection), itertools.count()
+
+    def refused(record: Json) -> None:
+        if not out or next(shown) < REFUSALS_SHOWN:
+            which = f"episode {record['episode']} (task {record['task']}, rollout {record['rollout']})"
+            say(f"refused {which}: {record['reason']}: {record['detail']}", "yellow")
+
+    job.on_refused = refused
+    report = job.to_file(out) if out else job.write({"train": emit_json}, lambda _: None)
+    if not quiet:
+        say(_summary(report, out))
+    return 1 if report["refused"] and not report["kept"] else 0
+
+
+def _summary(report: Json, out: Path | None) -> str:
+    rows = " and ".join(f"{count:,} {split}" for split, count in report["rows"].items())
+    rows = rows if "validation" in report["rows"] else rows.removesuffix(" train")
+    lines = [f"Kept {report['kept']:,} of {report['episodes']:,} episodes. Rows: {rows}."]
+    for section, label in (("left_out", "left out: "), ("refused", "refused: "), ("counts", "")):
+        lines += [f"{count:>11,}  {label}{name}" for name, count in report[section].items()]
+    if student := report["student"]:
+        lines.append(f"Run the student with --dialect {student['dialect']}.")
+        if student["result_template"]:
+            lines.append(f"Results are worded as the profile of {student['name']} has them; --student names another.")
+    if out:
+        lines.append(f"Wrote {out}, and beside it {out.name}.provenance.json and {out.name}.left-out.jsonl.")
+    return "\n".join(lines)

@@ -45,7 +45,12 @@ class ChatTemplate:
         self._shows_tools = _TOOL.name in self._try(_Form(), [_QUESTION])
         form = self._probe_calls()
         self._shows_calls = form is not None
-        self._form = self._probe_reasoning(form or _Form())
+        with_reasoning = self._probe_reasoning(form or _Form())
+        self._shows_reasoning = with_reasoning is not None
+        self._form = with_reasoning or form or _Form()
+        # SmolLM2 names the token that opens every turn as its BOS. No server adds that one, so it is none.
+        prompt = self._render(_Form(), [_QUESTION], (), {"add_generation_prompt": True})
+        self._bos_token = self._tokens["bos_token"] if prompt.count(self._tokens["bos_token"]) < 2 else ""
 
     @classmethod
     def load(cls, source: str) -> Self:
@@ -66,7 +71,7 @@ class ChatTemplate:
     @property
     def bos_token(self) -> str:
         """Empty if the model has none, or no configuration came with the template."""
-        return self._tokens["bos_token"]
+        return self._bos_token
 
     @property
     def eos_token(self) -> str:
@@ -116,14 +121,19 @@ class ChatTemplate:
                     return form
         return None
 
-    def _probe_reasoning(self, form: _Form) -> _Form:
+    def _probe_reasoning(self, form: _Form) -> _Form | None:
         reply = replace(_CALL if self._shows_calls else Message("assistant", "An answer."), reasoning="probe_thought")
         for key in ("reasoning_content", "reasoning", "thinking"):
             keyed = replace(form, reasoning_key=key)
             if reply.reasoning in self._try(keyed, [_QUESTION, reply]):
                 refuses_both = not self._try(keyed, [_QUESTION, replace(reply, content="Some text.")])
                 return replace(keyed, reasoning_takes_content=refuses_both)
-        return form
+        return None
+
+
+def message_as_dict(message: Message, *, string_arguments: bool = False) -> Json:
+    """As most templates take it."""
+    return _as_dict(message, _Form(string_arguments=string_arguments))
 
 
 def _as_dict(message: Message, form: _Form) -> Json:

@@ -14,10 +14,14 @@ _TEMPLATES = {"default": "chat_template.jinja", "tool_use": "additional_chat_tem
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def read_template(source: str) -> tuple[str, str, dict[str, str]]:
-    """The template, the one for conversations with tools if that differs, and tokens such as `bos_token`."""
+def read_template(source: str, tokenizer: str | None = None) -> tuple[str, str, dict[str, str]]:
+    """The template, the one for conversations with tools if that differs, and tokens such as `bos_token`.
+
+    Tokens that do not come with the template are `tokenizer`'s.
+    """
     try:
-        templates, config = _read(_locate(source))
+        templates, config = _read(locate(source))
+        config = (_read(locate(tokenizer))[1] if tokenizer and tokenizer != source else {}) | config
     except UsageError:
         raise
     except (OSError, ValueError) as error:
@@ -29,15 +33,16 @@ def read_template(source: str) -> tuple[str, str, dict[str, str]]:
     return default, for_tools, {k: v for k, v in tokens.items() if k.endswith("_token") and isinstance(v, str)}
 
 
-def _locate(source: str) -> Path:
+def locate(source: str, *more_files: str, noun: str = "chat template") -> Path:
     path = Path(source).expanduser()
     if source and path.exists():
         return path
     if path.suffix in (".jinja", ".json") or not _REPOSITORY.fullmatch(source):
-        raise UsageError(f"the chat template {source!r} is no file, folder or Hugging Face repository id (owner/name)")
+        raise UsageError(f"the {noun} {source!r} is no file, folder or Hugging Face repository id (owner/name)")
     hub = import_extra("huggingface_hub", "train")
     try:
-        return Path(hub.snapshot_download(source, allow_patterns=[*_CONFIGS, *_TEMPLATES.values()]))
+        with hub.utils.disable_progress_bars():  # the files are small
+            return Path(hub.snapshot_download(source, allow_patterns=[*_CONFIGS, *_TEMPLATES.values(), *more_files]))
     except Exception as error:  # the hub's errors and its HTTP client's have no common root
         cause = " ".join(str(error).split())
         raise UsageError(f"{source} is no file or folder, and Hugging Face did not give it: {cause}") from error

@@ -1,0 +1,76 @@
+"""An export's files. They appear together when it ends, so a failed export leaves an earlier one as it was."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.options import import_extra
+from agent_runtime.runs.database import FILE_NAME
+
+ROW_GROUP_CHARS = 8 * 2**20
+
+Write = Callable[[Json], object]
+
+
+class Files(contextlib.ExitStack):
+    def __init__(self, out: Path) -> None:
+        super().__init__()
+        if out.name.startswith(FILE_NAME):
+            raise UsageError(f"--out {out} would overwrite a run's store")
+        if out.exists() and not out.is_file():
+            raise UsageError(f"--out {out} is not a file; name one, or leave --out out to write to stdout")
+        self._drafts: dict[Path, Path] = {}
+
+    def _draft(self, path: Path) -> Path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._drafts[path] = draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        self.callback(draft.unlink, missing_ok=True)
+        return draft
+
+    def lines(self, path: Path, writers: contextlib.ExitStack) -> Write:
+        file = writers.enter_context(self._draft(path).open("wb"))
+        return lambda row: file.write(msgspec.json.encode(row) + b"\n")
+
+    def parquet(self, path: Path, writers: contextlib.ExitStack) -> Write:
+        """verl's rows. Their type is fixed, so they can be written as they come."""
+        arrow, parquet = import_extra("pyarrow", "train"), import_extra("pyarrow.parquet", "train")
+        text = arrow.string()
+        messages = arrow.list_(arrow.struct({"role": text, "content": text}))
+        columns = {"episode": text, "task": text, "score": arrow.float64(), "reasoning": text, "messages": messages}
+        file = writers.enter_context(parquet.ParquetWriter(self._draft(path), arrow.schema(columns)))
+        rows: list[Json] = []
+        chars = 0
+
+        def flush() -> None:
+            nonlocal chars
+            if rows:
+                file.write_table(arrow.Table.from_pylist(rows, file.schema))
+            rows.clear()
+            chars = 0
+
+        def write(row: Json) -> None:
+            nonlocal chars
+            rows.append(row)
+            chars += sum(len(message["content"]) + 500 for message in row["messages"])
+            if chars >= ROW_GROUP_CHARS:
+                flush()
+
+        writers.callback(flush)
+        return write
+
+    def document(self, path: Path, content: Json) -> None:
+        self._draft(path).write_bytes(msgspec.json.format(msgspec.json.encode(content)) + b"\n")
+
+    def digest(self, path: Path) -> str:
+        with self._drafts[path].open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def publish(self) -> None:
+        for path, draft in self._drafts.items():
+            draft.replace(path)

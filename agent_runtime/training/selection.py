@@ -1,0 +1,95 @@
+"""Reads a run's episodes in the order that selection needs, and applies the filters that look at one episode alone."""
+
+import hashlib
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.errors import UsageError
+from agent_runtime.options import suggestion
+from agent_runtime.runs.database import Database
+from agent_runtime.runs.records import FINISHED
+from agent_runtime.training.overlap import Benchmarks, texts
+from agent_runtime.training.samples import LeftOut
+from agent_runtime.training.settings import Format, Selection
+
+# Sorted into a temporary table, which spills to disk and holds no lock on the store.
+_LIST = """
+    CREATE TEMP TABLE listed AS
+    SELECT number, family, count(*) OVER (PARTITION BY family) AS relatives
+    FROM (SELECT episodes.number, position, rollout, value,
+            coalesce(json_extract(CAST(data AS TEXT), '$.metadata.fork.task'), tasks.id) AS family
+        FROM task_order JOIN tasks ON tasks.number = task_order.task JOIN episodes USING (task)
+        LEFT JOIN scores ON episode = episodes.number AND name = :score)
+    ORDER BY min(position) OVER (PARTITION BY family), iif(:ranked, value, 0) DESC, position, rollout"""
+
+
+class Listed(Struct):
+    episode: Episode
+    family: str  # its task, or for a fork the task that it came from
+    has_relatives: bool
+
+
+class Selector:
+    def __init__(self, database: Database, format: Format, selection: Selection) -> None:
+        self._database, self._selection = database, selection
+        self._statuses = selection.status or (None if format == "episodes" else FINISHED)
+        self._ranked = bool(selection.best) and format not in ("rl", "preference")
+        if selection.best and format == "rl":
+            raise UsageError("--best would spoil the groups that rl compares rollouts in; use --min-score or none")
+        names = [name for (name,) in database.connection.execute("SELECT DISTINCT name FROM scores ORDER BY name")]
+        if selection.score and selection.score not in names:
+            raise UsageError(f"the run has no score {selection.score!r}. {suggestion(selection.score, names)}")
+        bounded = selection.min_score is not None or selection.max_score is not None
+        self._needs_score = bool(bounded or selection.best or format == "preference" or (format == "rl" and names))
+        if self._needs_score and not names:
+            raise UsageError("this needs scores, and the run has none; add them with `agent-runtime score`")
+        if self._needs_score and len(names) > 1 and not selection.score:
+            raise UsageError(f"the run has several scores; choose one with --score: {', '.join(names)}")
+        self.score_name = selection.score or (names[0] if len(names) == 1 else None)
+        self._benchmarks = Benchmarks(selection) if selection.decontaminate else None
+
+    def episodes(self) -> Iterator[Listed]:
+        """A task's rollouts, and its forks, come together: the best first, if only the best are wanted."""
+        connection = self._database.connection
+        connection.execute(_LIST, {"score": self.score_name, "ranked": self._ranked})
+        for row in range(1, self._database.value("SELECT count(*) FROM listed") + 1):
+            [(number, family, relatives)] = connection.execute("SELECT * FROM listed WHERE rowid = ?", (row,))
+            yield Listed(self._database.episode(number), str(family), relatives > 1)
+
+    def score(self, episode: Episode) -> float | None:
+        return episode.scores.get(self.score_name or "")
+
+    def check(self, episode: Episode) -> None:
+        """Raises LeftOut."""
+        wanted, messages = self._selection, episode.messages
+        if self._statuses and episode.status not in self._statuses:
+            raise LeftOut(f"status {episode.status}", episode.error or episode.stop_reason or "")
+        if self._needs_score:
+            if (score := self.score(episode)) is None:
+                raise LeftOut("no score")
+            _within("score", score, wanted.min_score, wanted.max_score)
+        _within("turns", episode.turns, wanted.min_turns, wanted.max_turns)
+        if wanted.max_tool_errors is not None:
+            _within("tool errors", sum(message.is_error for message in messages), None, wanted.max_tool_errors)
+        if wanted.max_repairs is not None:
+            flawed = sum(bool(call.repairs) or call.arguments is None for m in messages for call in m.tool_calls)
+            _within("repairs", flawed, None, wanted.max_repairs)
+        if wanted.max_chars:
+            _within("chars", sum(len(text) for message in messages for text in texts(message)), None, wanted.max_chars)
+        if self._benchmarks:
+            self._benchmarks.check(episode)
+
+    def is_validation(self, family: str) -> bool:
+        """By a hash, so that a task keeps its side as the run grows, in every format and in every run."""
+        digest = hashlib.sha256(f"{self._selection.seed} {family}".encode()).digest()
+        return int.from_bytes(digest[:8]) < (self._selection.validation or 0) * 2**64
+
+
+def _within(name: str, value: float, least: float | None, most: float | None) -> None:
+    flag = name.replace(" ", "-")
+    if least is not None and value < least:
+        raise LeftOut(f"below --min-{flag}", f"{name}: {value}")
+    if most is not None and value > most:
+        raise LeftOut(f"above --max-{flag}", f"{name}: {value}")

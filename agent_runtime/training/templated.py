@@ -1,0 +1,126 @@
+"""Samples as the text of the student's chat template, with every trained turn checked against inference."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent_runtime.dialects import ChatTemplate, get_dialect, registered_dialects
+from agent_runtime.dialects.template_files import read_template
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Message, ToolCall, ToolSpec
+from agent_runtime.training.samples import Counts, Refused, Sample
+from agent_runtime.training.settings import Rendering
+from agent_runtime.training.student import Request, Student
+
+_SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}, "required": []}
+_TOOLS = (ToolSpec("probe", "A tool.", _SCHEMA),)
+_QUESTION, _ANSWER = Message("user", "probe_question"), Message("assistant", "probe_answer")
+_CALL = Message("assistant", tool_calls=(ToolCall("probe", {"key": "value"}, "call00001"),))
+_TOKEN = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+
+
+class Rendered(Struct):
+    """`spans` are what the model generates, each up to and with its end-of-turn token."""
+
+    text: str
+    spans: list[tuple[int, int]]
+
+
+class Templated:
+    def __init__(self, rendering: Rendering) -> None:
+        self._source = source = rendering.template or rendering.tokenizer or ""
+        text, tool_text, self.tokens = read_template(source, rendering.tokenizer)
+        self.template = template = ChatTemplate(text, tool_text=tool_text, tokens=self.tokens, source=source)
+        self._inlines = rendering.reasoning == "inline" and not template._shows_reasoning
+        name, options = rendering.student or rendering.tokenizer or source, rendering.template_options or {}
+
+        def use(dialect: str) -> str | None:
+            """Returns why calls cannot be trained in this dialect."""
+            self.dialect = get_dialect(dialect)
+            self.student = Student(name, dialect, template, options)
+            self._finished = Student(name, dialect, template, options | {"add_generation_prompt": False})
+            self._answer_end, self._call_end = self._probe_ends()
+            try:
+                self._render(Sample([_QUESTION, _CALL], [1], _TOOLS), Counts())
+            except Refused as refusal:
+                return refusal.detail
+            return None
+
+        if rendering.dialect:
+            fault = use(rendering.dialect)
+            self._no_calls = fault and f"{source} does not write calls in the dialect {rendering.dialect}"
+        elif all(use(dialect.name) for dialect in registered_dialects()):
+            use("hermes")
+            self._no_calls = f"{source} writes calls in a form that no dialect reads"
+        else:
+            self._no_calls = None
+
+    def _probe_ends(self) -> tuple[str, str]:
+        """The tokens that end an answer and a turn with calls. GLM has none: the next role's marker does it."""
+        last = self._finished.request([_QUESTION, _ANSWER], ()).sent.rpartition(_ANSWER.text)[2]
+        followed = self._finished.request([_QUESTION, _ANSWER, _QUESTION], ()).sent.rpartition(_ANSWER.text)[2]
+        between = followed.partition(_QUESTION.text)[0]
+        lacks_eos = "eos_token" in self.template._text and not (self.template.eos_token or last.strip())
+        if lacks_eos or not (found := _TOKEN.match(between.lstrip())):
+            raise UsageError(f"{self._source} writes no token that ends a turn; if it needs one, give --tokenizer")
+        return found[0], found[0] if found[0] in last or not self.template.shows_calls else self.dialect.turn_end
+
+    def render(self, sample: Sample, counts: Counts) -> list[Rendered]:
+        replies = [sample.messages[place] for place in sample.trained]
+        if self._no_calls and any(reply.tool_calls for reply in replies):
+            raise UsageError(self._no_calls)
+        if not (self.template._shows_reasoning or self._inlines) and any(reply.reasoning.strip() for reply in replies):
+            raise UsageError(f"{self._source} has no place for reasoning: choose --reasoning inline or drop")
+        return self._render(sample, counts)
+
+    def _render(self, sample: Sample, counts: Counts) -> list[Rendered]:
+        """From the last turn back: a turn joins the text after it if it stands there as it would at inference."""
+        texts: list[Rendered] = []
+        for place in reversed(sample.trained):
+            reply = sample.messages[place]
+            request = self._request(self.student, sample.messages[:place], sample)
+            if not texts or isinstance(span := self._span(texts[-1].text, request, reply), str):
+                texts.append(Rendered(self._ending_in(sample, place, request, counts), []))
+                if isinstance(span := self._span(texts[-1].text, request, reply), str):
+                    raise Refused("does not read back", f"{sample.where(place)}: {span}")
+            texts[-1].spans.insert(0, span)
+        return texts[::-1]
+
+    def _request(self, student: Student, messages: Sequence[Message], sample: Sample) -> Request:
+        try:
+            return student.request(messages, sample.tools)
+        except UsageError as error:
+            raise Refused("template failed", str(error)) from None
+
+    def _ending_in(self, sample: Sample, place: int, request: Request, counts: Counts) -> str:
+        reply, prompt = sample.messages[place], request.sent
+        if reply.reasoning.strip() and prompt[-100:].rstrip().endswith("</think>"):
+            raise Refused(
+                "no place for reasoning",
+                f"{sample.where(place)}: the prompt closes the reasoning; see --template-options and --reasoning drop",
+            )
+        written = reply
+        if self._inlines and self.template.shows_calls and reply.reasoning:  # otherwise the dialect writes all of it
+            written = replace(reply, content=self.dialect.render_reply(replace(reply, tool_calls=())), reasoning="")
+        text: str = self._request(self._finished, [*sample.messages[:place], written], sample).sent
+        if request.starts_in_reasoning and not text.startswith(prompt):
+            # DeepSeek's prompt opens the reasoning, though its template can write no turn that goes on from there.
+            counts["turns written by the dialect, as the template cannot continue its own prompt"] += 1
+            own = self.dialect.render_reply(reply)
+            text = prompt + (own.removeprefix("<think>") if own.startswith("<think>") else f"</think>{own}")
+        end = self._end_of(reply)
+        return text if end in text[len(prompt) :] else text + end
+
+    def _end_of(self, reply: Message) -> str:
+        return self._call_end if reply.tool_calls else self._answer_end
+
+    def _span(self, text: str, request: Request, reply: Message) -> tuple[int, int] | str:
+        """The guarantee. Where `reply` stands in `text`, or else what is wrong."""
+        start, token = len(request.sent), self._end_of(reply)
+        if not text.startswith(request.sent):
+            return "the template does not write it after the prompt that asks for it"
+        if (end := text.find(token, start)) < 0:
+            return f"no {token} ends it"
+        return request.misreads(text[start:end], reply) or (start, end + len(token))
