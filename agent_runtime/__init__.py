@@ -29,7 +29,9 @@ from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.context import ToolContext
 from agent_runtime.registry.tool import Tool, tool
 from agent_runtime.runs.batch import run_batch, run_batch_sync
+from agent_runtime.runs.forking import fork_run, fork_run_sync
 from agent_runtime.runs.progress import Progress
+from agent_runtime.runs.rescoring import score_run, score_run_sync
 from agent_runtime.runs.run import BatchStopped, Run
 
 __all__ = [
@@ -73,6 +75,8 @@ __all__ = [
     "Turn",
     "Usage",
     "UsageError",
+    "fork_run",
+    "fork_run_sync",
     "get_dialect",
     "import_extra",
     "load_tools",
@@ -80,5 +84,7 @@ __all__ = [
     "register_dialect",
     "run_batch",
     "run_batch_sync",
+    "score_run",
+    "score_run_sync",
     "tool",
 ]

@@ -49,7 +49,7 @@ def agent_at(server, **options):
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr("agent_runtime.runs.outages.FIRST_WAIT", 0.01)
-    monkeypatch.setattr("agent_runtime.runs.batch.REPORT_SECONDS", 0.005)
+    monkeypatch.setattr("agent_runtime.runs.progress.REPORT_SECONDS", 0.005)
 
 
 async def test_results_come_in_input_order_with_failures_in_their_place(tmp_path):

@@ -14,18 +14,18 @@ LINE_SECONDS = 10.0
 
 class ProgressDisplay:
     def __init__(self, *, quiet: bool) -> None:
-        self.failed = 0
-        self._quiet = quiet
-        self._paused: str | None = None
+        self.quiet = quiet
+        self.last: Progress | None = None
         self._live: Live | None = None
         self._next_line = 0.0
 
     def show(self, progress: Progress) -> None:
-        self.failed = progress.failed
-        if progress.paused and not self._paused:
+        last, self.last = self.last, progress
+        if progress.first_score_error and not (last and last.first_score_error):
+            say(f"A scorer failed: {progress.first_score_error}", "yellow")
+        if progress.paused and not (last and last.paused):
             say(f"Paused until the endpoint answers again: {progress.paused}", "yellow")
-        self._paused = progress.paused
-        if self._quiet:
+        if self.quiet:
             return
         if console().is_terminal:
             self._draw(progress)
@@ -42,7 +42,13 @@ class ProgressDisplay:
             self._live = Live(console=console(), auto_refresh=False, transient=True, redirect_stdout=False)
             self._live.start()
         row = Table.grid(padding=(0, 2))
-        row.add_row(ProgressBar(progress.total, progress.done + progress.failed, width=16), str(progress))
+        total, ended = progress.total, progress.done + progress.failed
+        row.add_row(
+            ProgressBar(
+                progress.accept_until or total, ended if progress.accepted is None else progress.accepted, width=16
+            ),
+            str(progress),
+        )
         self._live.update(row, refresh=True)
 
     def close(self) -> None:

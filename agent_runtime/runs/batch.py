@@ -6,13 +6,12 @@ import hashlib
 import itertools
 import math
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from agent_runtime.agent.agent import Agent
-from agent_runtime.concurrency import cancel_and_wait, run_sync
+from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
@@ -20,38 +19,35 @@ from agent_runtime.options import check_keys, check_positive, check_types
 from agent_runtime.runs.changes import differences, model_config, run_config
 from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
-from agent_runtime.runs.host import Host
 from agent_runtime.runs.jsonl import JsonlFile
-from agent_runtime.runs.link import Begin
-from agent_runtime.runs.processes import launch_process
-from agent_runtime.runs.progress import Progress, Tally
-from agent_runtime.runs.ray_workers import ray_cluster
-from agent_runtime.runs.remote import Launch, WorkerPool
+from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, reporting
 from agent_runtime.runs.run import BatchStopped, Run
-from agent_runtime.runs.shipping import AgentSource, pack, shared_resources
+from agent_runtime.runs.scoring import Scoring
+from agent_runtime.runs.shipping import AgentSource
+from agent_runtime.runs.starting import start_workers
 from agent_runtime.runs.store import Store
 from agent_runtime.runs.task_agents import Folders, TaskAgents
 from agent_runtime.runs.task_files import Rows, numbered, read_rows
 from agent_runtime.runs.task_list import TaskList
 from agent_runtime.runs.tasks import TaskReader
-from agent_runtime.runs.tuning import allow_open_files, tuned_process
+from agent_runtime.runs.tuning import allow_open_files
+from agent_runtime.runs.work import Goal, Quota, Work
+from agent_runtime.scorers.loading import Scorers, load_scorers
 
 Tasks = str | os.PathLike[str] | Iterable[Any]
 
-DEFAULT_CONCURRENCY = 32
 DEFAULT_OUTAGE_WAIT = 3600.0
-REPORT_SECONDS = 0.5
+
+_COUNTS = ("rollouts", "limit", "concurrency", "workers", "accept_until", "accept_per_task")
 
 
-class BatchOptions(TypedDict, total=False):
+class RunningOptions(TypedDict, total=False):
     """docs/batches.md describes each."""
 
     rollouts: int
     limit: int | None
-    fields: Mapping[str, str | None] | None
-    prompt_template: str | None
-    encoding: str | None
     models: Mapping[str, Model] | None
+    score: Scorers
     concurrency: int
     workers: int | None
     ray: str | None
@@ -60,6 +56,15 @@ class BatchOptions(TypedDict, total=False):
     allow_changes: bool
     jsonl: str | os.PathLike[str] | None
     on_progress: Callable[[Progress], object] | None
+
+
+class BatchOptions(RunningOptions, total=False):
+    fields: Mapping[str, str | None] | None
+    prompt_template: str | None
+    encoding: str | None
+    accept_until: int | None
+    accept_per_task: int | None
+    min_score: float | Mapping[str, float] | None
 
 
 async def run_batch(
@@ -87,7 +92,7 @@ def run_batch_sync(
 class Batch:
     def __init__(self, source: AgentSource | Model | str, tasks: Tasks, folder: Path, options: BatchOptions) -> None:
         check_keys(options, BatchOptions.__annotations__, "run_batch")
-        counts: dict[str, Any] = {name: options.get(name) for name in ("rollouts", "limit", "concurrency", "workers")}
+        counts: dict[str, Any] = {name: options.get(name) for name in _COUNTS}
         check_types(int, **counts)
         check_positive(**counts, max_run_cost=options.get("max_run_cost"))
         wait = options.get("outage_wait")
@@ -104,6 +109,7 @@ class Batch:
         self._rollouts = options.get("rollouts") or 1
         self._concurrency = options.get("concurrency") or DEFAULT_CONCURRENCY
         self._reader = TaskReader(options.get("fields"), options.get("prompt_template"))
+        self.scorers = load_scorers(options.get("score") or ())
         self._resources = contextlib.ExitStack()
         self._coordinator: Coordinator | None = None
 
@@ -127,12 +133,12 @@ class Batch:
         for member in agent._family():
             if cache := member._tool_cache:
                 cache._check()
-        config = run_config(agent, options.get("prompt_template"))
+        config = self._config()
         if isinstance(self._tasks, str | os.PathLike):
             os.stat(self._tasks)  # before a folder is made for nothing
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():
-            configs = store.setting("configs") or [config]
+            configs = store.configs_for(config)
             store.set_setting("configs", [*configs, config] if self._accept(configs[-1], config) else configs)
             cap = options.get("max_run_cost") or store.setting("max_run_cost")
             self._cap = cap if cap and math.isfinite(cap) else None
@@ -148,10 +154,24 @@ class Batch:
             named = before | {name: model_config(model) for name, model in self.agents.models.items()}
             self._accept({"models": before}, {"models": {name: named[name] for name in before}})
             store.set_setting("models", named)
+            self._prepare_scoring()
             path = options.get("jsonl")
             self._jsonl = (
                 self._resources.enter_context(contextlib.closing(JsonlFile(store, Path(path)))) if path else None
             )
+
+    def _config(self) -> Json:
+        return run_config(self.agents.agent, self._options.get("prompt_template"))
+
+    def _prepare_scoring(self) -> None:
+        options, size = self._options, self._list.size
+        if self._list.has_expectations():
+            self.scorers = load_scorers("expect") | self.scorers
+        self._scoring = Scoring(self._store, self.scorers, self._concurrency)
+        self._goal = Goal.of(options, tasks=size, rollouts=self._rollouts, scorers=self.scorers)
+        self._store.set_setting("planned", None if self._goal else size * self._rollouts)
+        if self.scorers:
+            self._scoring.prepare(self._resources, capped=bool(self._cap))
 
     def _accept(self, old: Json, new: Json) -> bool:
         """Whether the settings have changed. Raises if they may not."""
@@ -214,65 +234,48 @@ class Batch:
         return self._coordinator is not None
 
     async def run(self) -> Run:
-        store, run = self._store, Run(self._folder)
+        store, scoring, run = self._store, self._scoring, Run(self._folder)
         try:
             with store_errors(store.path):
-                if self._jsonl:
-                    self._jsonl.catch_up()
-                    store.on_finished = self._jsonl.add
-                tally = Tally(self._list.size * self._rollouts, self._list.finished(self._rollouts), store.usage().cost)
+                backlog = scoring.backlog(and_after=self._jsonl.rewind() if self._jsonl else None)
+                work = self._work({number for _, number in backlog})
+                tally = Tally(self._list.size * self._rollouts, self._list.finished(self._rollouts), store.cost())
                 coordinator = Coordinator(
                     store,
                     self.agents,
-                    self._list.unfinished(self._rollouts),
+                    work,
+                    scoring,
                     tally,
                     concurrency=self._concurrency,
                     max_cost=self._cap,
                     longest_outage=self._longest_outage,
                 )
-                await self._coordinate(coordinator, has_work=tally.done < tally.total)
+                if self._jsonl:
+                    scoring.on_released = self._jsonl.add
+                if self._jsonl or self.scorers:
+                    store.on_finished = scoring.add
+                async with contextlib.AsyncExitStack() as stack:
+                    if work.is_left:
+                        address, count = self._options.get("ray"), self._options.get("workers")
+                        await start_workers(
+                            coordinator, self._source, self.agents, self._concurrency, address, count, stack
+                        )
+                    self._coordinator = coordinator
+                    scoring.add(backlog)
+                    async with reporting(coordinator.progress, self._options.get("on_progress")):
+                        await coordinator.run()
                 if self._jsonl and not store.failed:
                     self._jsonl.add_failed()
         except StoreError as error:
             raise BatchStopped(str(error), "store", run) from None
         if coordinator.stopped:
             raise BatchStopped(coordinator.stopped[1], coordinator.stopped[0], run)
+        if isinstance(work, Quota) and work.accepted < work.wanted:
+            advice = "some failed or have no score" if tally.failed or scoring.errors else "to go on, raise --rollouts"
+            raise BatchStopped(f"only {work.accepted:,} of {work.wanted:,} episodes passed; {advice}", "rollouts", run)
         return run
 
-    async def _coordinate(self, coordinator: Coordinator, *, has_work: bool) -> None:
-        report = self._options.get("on_progress") or (lambda progress: None)
-
-        async def keep_reporting() -> None:
-            while True:
-                report(coordinator.progress())
-                await asyncio.sleep(REPORT_SECONDS)
-
-        async with contextlib.AsyncExitStack() as stack:
-            if has_work:
-                await self._start_workers(coordinator, stack)
-            stack.push_async_callback(cancel_and_wait, asyncio.create_task(keep_reporting()))
-            self._coordinator = coordinator
-            await coordinator.run()
-        report(coordinator.progress())
-
-    async def _start_workers(self, coordinator: Coordinator, stack: contextlib.AsyncExitStack) -> None:
-        address, count, agents = self._options.get("ray"), self._options.get("workers"), self.agents
-        if not (address or count):
-            stack.enter_context(tuned_process(self._concurrency))
-            for model in (agents.agent.model, *agents.models.values()):
-                if not model._transport.ready:
-                    await model._transport.warm_up()
-            host: Host = Host(agents, coordinator.record, lambda number: coordinator.left(host, number))
-            return coordinator.joined(host)
-        shipment = pack(self._source, agents, same_machine=not address)
-        launch: Launch = launch_process
-        if address:
-            launch, count = await stack.enter_async_context(ray_cluster(address, count))
-        count = min(count or 1, self._concurrency)
-        resources = [getattr(owner, name) for owner, name in shared_resources(agents)]
-        warned = {f"{m.name}: {text}" for m in (agents.agent.model, *agents.models.values()) for text in m._warned}
-        wants_logs = "structlog" in sys.modules and sys.modules["structlog"].is_configured()
-        begin = Begin(shipment, math.ceil(self._concurrency / count), wants_logs)
-        pool = WorkerPool(coordinator, launch, begin, resources, warned)
-        stack.push_async_callback(pool.close)
-        return await pool.start(count)
+    def _work(self, being_scored: set[int]) -> Work:
+        if self._goal:
+            return Quota(self._store, self._list, being_scored, self._goal)
+        return Work(self._list.unfinished(self._rollouts))

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -14,10 +14,12 @@ from agent_runtime.errors import StoreError
 from agent_runtime.models.model import Model
 from agent_runtime.runs.host import Assignment, Worker
 from agent_runtime.runs.outages import Failure, OutageWatch
-from agent_runtime.runs.progress import Progress, Tally, dollars
+from agent_runtime.runs.progress import Progress, Tally, over_cap
 from agent_runtime.runs.records import FINISHED, Record
+from agent_runtime.runs.scoring import Scoring
 from agent_runtime.runs.store import Entry, Store
 from agent_runtime.runs.task_agents import TaskAgents
+from agent_runtime.runs.work import Quota, Work
 
 GRACE_SECONDS = 8.0  # for replies in flight after a stop; below the 10 s that container runtimes allow
 HOPELESS_FAILURES = 20
@@ -31,7 +33,8 @@ class Coordinator:
         self,
         store: Store,
         agents: TaskAgents,
-        work: Iterator[Entry],
+        work: Work,
+        scoring: Scoring,
         tally: Tally,
         *,
         concurrency: int,
@@ -39,10 +42,10 @@ class Coordinator:
         longest_outage: float,
     ) -> None:
         self._store, self._agents, self._work, self._tally = store, agents, work, tally
+        self._scoring = scoring
         self._concurrency, self._max_cost, self._longest_outage = concurrency, max_cost, longest_outage
         self._workers: dict[Worker, dict[int, Entry]] = {}
         self._active: dict[int, Entry] = {}
-        self._next = next(work, None)
         self._waiting: deque[Entry] = deque()  # to be started again
         self._isolated: deque[Entry] = deque()
         self._failures: dict[int, Failure] = {}  # judged once the episode has left its worker
@@ -50,41 +53,55 @@ class Coordinator:
         self._new_failures = 0
         self._last_failure = End("failed", "error")
         self._woken = asyncio.Event()
-        self._aborted = False
+        self._aborted = self._was_cut = False
         self._grace: asyncio.TimerHandle | None = None
         self.stopped: tuple[str, str] | None = None
         store.on_failure = self._store_failed
+        scoring.on_cost, scoring.on_scored = self._spend, self._scored
+        scoring.on_stop, scoring.on_idle = self.stop, self.wake
 
     async def run(self) -> None:
         self._check_cost()
         try:
             while not self._aborted:
                 self._fill()
-                if not self._active and (self.stopped or not (self._has_work or self._is_probing)):
+                is_busy = self._active or self._scoring.is_busy
+                if not is_busy and (self.stopped or not (self._has_work or self._is_probing)):
                     break
                 await self._woken.wait()
                 self._woken.clear()
         finally:
             await self._shut_down()
-        if not self._has_work and self._tally.done + self._tally.failed == self._tally.total and not self._store.failed:
+        is_cut = self._work.is_left or self._waiting or self._isolated or self._scoring.left or self._was_cut
+        if not is_cut and self.stopped and self.stopped[0] != "store" and not self._scoring.errors:
             self.stopped = None  # the stop came too late to leave anything out
 
     async def _shut_down(self) -> None:
         if self._grace:
             self._grace.cancel()
         interrupted = self.stopped or self._active or self._is_probing
-        self._aborted = True
+        self._aborted, self._was_cut = True, bool(self._active)
         await cancel_and_wait(*(watch.probing for watch in self._watches.values() if watch.probing))
         for worker in self._workers:
             worker.abort()
         await asyncio.gather(*(worker.close() for worker in self._workers))
         for watch in self._watches.values():
             watch.release(self.put_back if interrupted else self.fail)
-        self._store.flush()
+        await self._scoring.close()
 
     def progress(self) -> Progress:
         outage = next((watch.outage for watch in self._watches.values() if watch.outage), None)
-        return self._tally.progress(len(self._active), None if self.stopped else outage)
+        scoring = self._scoring
+        progress = self._tally.progress(
+            len(self._active),
+            paused=None if self.stopped else outage,
+            scoring=scoring.left,
+            score_errors=scoring.errors,
+            first_score_error=scoring.first_error,
+        )
+        if isinstance(self._work, Quota):
+            return replace(progress, accepted=self._work.accepted, accept_until=self._work.wanted, seconds_left=None)
+        return progress
 
     def wake(self) -> None:
         self._woken.set()
@@ -92,6 +109,7 @@ class Coordinator:
     def stop(self, reason: str, message: str, *, grace: float | None = GRACE_SECONDS) -> None:
         """Starts nothing more. What is in flight is paid for, so it gets `grace` seconds, or with None all it needs."""
         self.stopped = self.stopped or (reason, message)
+        self._scoring.drain()
         for worker in self._workers:
             worker.drain()
         if grace is not None and not self._grace:
@@ -106,16 +124,23 @@ class Coordinator:
         self.stopped = "store", str(error)
         self.abort()
 
+    def _scored(self, number: int, scores: Mapping[str, float | None]) -> None:
+        self._work.settle(number, scores)
+        self.wake()
+
+    def _spend(self, dollars: float) -> None:
+        self._tally.cost = (self._tally.cost or 0) + dollars
+        self._check_cost()
+
     def _check_cost(self) -> None:
-        if self._max_cost and (cost := self._tally.cost or 0) >= self._max_cost and not self.stopped:
-            message = f"the run has cost {dollars(cost)}, which reaches its cap of {dollars(self._max_cost)}"
-            self.stop("max_run_cost", f"{message}; to go on, raise --max-run-cost", grace=None)
+        if not self.stopped and (message := over_cap(self._tally.cost, self._max_cost)):
+            self.stop("max_run_cost", message, grace=None)
 
     # Handing out work
 
     @property
     def _has_work(self) -> bool:
-        return bool(self._next or self._waiting or self._isolated)
+        return bool(self._work.is_ready or self._waiting or self._isolated)
 
     @property
     def _is_probing(self) -> bool:
@@ -137,8 +162,8 @@ class Coordinator:
         while len(self._active) < self._concurrency:
             if self._waiting:
                 entry = self._waiting.popleft()
-            elif self._next:
-                entry, self._next = self._next, next(self._work, None)
+            elif self._work.is_ready:
+                entry = self._work.take()
             else:
                 return
             self._start(entry, min(self._workers, key=lambda worker: len(self._workers[worker])))
@@ -191,8 +216,7 @@ class Coordinator:
         if (tokens := new.usage.output_tokens) != old.usage.output_tokens:
             tally.output_tokens = (tally.output_tokens or 0) + (tokens or 0) - (old.usage.output_tokens or 0)
         if new.usage.cost is not None and new.usage.cost != old.usage.cost:
-            tally.cost = (tally.cost or 0) + new.usage.cost - (old.usage.cost or 0)
-            self._check_cost()
+            self._spend(new.usage.cost - (old.usage.cost or 0))
         if new.status in FINISHED:
             tally.done += 1
 
@@ -238,6 +262,7 @@ class Coordinator:
     def fail(self, failure: Failure) -> None:
         self._append(failure.entry, failure.record)
         self._tally.failed += 1
+        self._work.settle(failure.entry.number, None)
         self._new_failures += not failure.entry.failed_before
         self._last_failure = failure.end
 

@@ -121,6 +121,10 @@ class Database:
         sums = self.connection.execute(f"SELECT {', '.join(own)} FROM episodes")
         return Usage(**dict(zip(USAGE_COLUMNS, sums.fetchall()[0], strict=True)))
 
+    def cost(self) -> float | None:
+        """Of the episodes and of scoring them."""
+        return (self.usage() + Usage(cost=self.value("SELECT sum(cost) FROM scores"))).cost
+
     def episode(self, number: int) -> Episode:
         [(id, task, rollout, head, model, tools, seconds)] = self.connection.execute(
             """SELECT episodes.id, data, rollout, head, model, tools, seconds

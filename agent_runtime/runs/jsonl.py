@@ -41,18 +41,18 @@ class JsonlFile:
         query = "SELECT 1 FROM episodes WHERE instr(printf(?, id), ?) = 1 LIMIT 1"
         return bool(self._store.value(query, f'{{"version":{FORMAT_VERSION},"id":"%s"', start))
 
-    def catch_up(self) -> None:
-        query = "SELECT head, number FROM episodes WHERE head > ? AND status IN ('completed', 'limit') ORDER BY head"
+    def rewind(self) -> int:
+        """Cuts the file to its good part, and returns the last head in that."""
         with self._errors():
             if not self._is_pipe:
                 self._file.truncate(self._size)
-        self.add(self._store.connection.execute(query, (self._head,)).fetchall())
+        return self._head
 
     def add(self, finished: Iterable[tuple[int, int]]) -> None:
         """Takes the head and the number of stored episodes, in the order of their heads."""
         head = self._head
         with self._errors():
-            for self._head, number in finished:
+            for self._head, number in (ended for ended in finished if ended[0] > head):
                 self._size += self._write(number)
             self._file.flush()
             if self._head != head:

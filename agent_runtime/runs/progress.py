@@ -1,10 +1,18 @@
 """How far a batch has come."""
 
+import asyncio
+import contextlib
 import time
 from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 from msgspec import Struct
 
+from agent_runtime.concurrency import cancel_and_wait
+
+DEFAULT_CONCURRENCY = 32
+REPORT_SECONDS = 0.5
 RATE_WINDOW = 60.0  # seconds
 
 
@@ -19,9 +27,20 @@ class Progress(Struct, frozen=True, kw_only=True):
     cost: float | None
     seconds_left: float | None
     paused: str | None = None
+    scoring: int = 0  # done, and waiting for their scores
+    score_errors: int = 0
+    first_score_error: str | None = None
+    accepted: int | None = None
+    accept_until: int | None = None
 
     def __str__(self) -> str:
         facts = [f"{self.done:,}/{self.total:,} done", f"{self.running:,} running", f"{self.failed:,} failed"]
+        if self.accept_until:
+            facts[0] = f"{self.accepted:,}/{self.accept_until:,} accepted of {self.done:,} done"
+        if self.scoring:
+            facts.append(f"{self.scoring:,} to score")
+        if self.score_errors:
+            facts.append(f"{self.score_errors:,} scorer errors")
         if self.tokens_per_second is not None:
             facts.append(f"{self.tokens_per_second:,.0f} tokens/s")
         if self.cost is not None:
@@ -38,6 +57,32 @@ def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
 
 
+def over_cap(cost: float | None, cap: float | None) -> str | None:
+    if not (cost and cap and cost >= cap):
+        return None
+    return f"the run has cost {dollars(cost)}, which reaches its cap of {dollars(cap)}; to go on, raise --max-run-cost"
+
+
+@contextlib.asynccontextmanager
+async def reporting(
+    progress: Callable[[], Progress], report: Callable[[Progress], object] | None
+) -> AsyncIterator[None]:
+    """Reports now and then, and once more at the end."""
+
+    async def keep_reporting() -> None:
+        while report:
+            report(progress())
+            await asyncio.sleep(REPORT_SECONDS)
+
+    task = asyncio.create_task(keep_reporting())
+    try:
+        yield
+    finally:
+        await cancel_and_wait(task)
+    if report:
+        report(progress())
+
+
 class Tally:
     def __init__(self, total: int, done: int, cost: float | None) -> None:
         self.total, self.done, self.cost = total, done, cost
@@ -47,7 +92,7 @@ class Tally:
         self._started = time.monotonic()
         self._samples = deque([(self._started, 0)])
 
-    def progress(self, running: int, paused: str | None) -> Progress:
+    def progress(self, running: int, **further: Any) -> Progress:
         now, tokens = time.monotonic(), self.output_tokens
         while len(self._samples) > 1 and now - self._samples[0][0] > RATE_WINDOW:
             self._samples.popleft()
@@ -62,5 +107,5 @@ class Tally:
             tokens_per_second=None if tokens is None else (tokens - tokens_then) / max(now - then, 1e-6),
             cost=self.cost,
             seconds_left=left * (now - self._started) / ended if ended and left else None,
-            paused=paused,
+            **further,
         )

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -70,10 +71,13 @@ class Run:
         return f"Run({str(self.folder)!r})"
 
 
+RunLike = Run | str | os.PathLike[str]
+
+
 class BatchStopped(AgentRuntimeError):
     """A batch stopped with episodes left. `run` holds what is done, and the same call resumes.
 
-    `reason` is `max_run_cost`, `interrupted`, `store`, `workers`, or the kind of the model's error.
+    `reason` is `max_run_cost`, `interrupted`, `store`, `workers`, `rollouts`, or the kind of the model's error.
     """
 
     def __init__(self, message: str, reason: str, run: Run) -> None:

@@ -7,15 +7,19 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import astuple
 
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import StoreError, UsageError
-from agent_runtime.messages import Usage
+from agent_runtime.messages import Json, Usage
 from agent_runtime.runs.database import PUT_SCORE, SCHEMA, USAGE_COLUMNS, Database, score_row, store_errors
 from agent_runtime.runs.records import FINISHED, Record, Summary
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 SYNC_SECONDS = 1.0  # every commit survives the process; this often, one waits for the disk too
 
@@ -40,17 +44,23 @@ class Entry:
         self.crashes = 0
 
 
-class Store(Database):
-    def __init__(self, folder: Path) -> None:
-        import filelock
+def locked(folder: Path, name: str, doing: str) -> "FileLock":
+    """The system drops this lock with the process, so a killed run leaves none behind."""
+    import filelock
 
+    lock = filelock.FileLock(folder / name, blocking=False, thread_local=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UsageError(f"another process {doing} {folder}; wait for it or stop it") from None
+    return lock
+
+
+class Store(Database):
+    def __init__(self, folder: Path, *, lock: bool = True) -> None:
+        """Without the lock, it may write only scores and their settings."""
         folder.mkdir(parents=True, exist_ok=True)
-        # The system drops this lock with the process, so a killed run leaves none behind.
-        self._lock = filelock.FileLock(folder / "run.lock", blocking=False, thread_local=False)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise UsageError(f"another process is writing to {folder}; stop it, or choose another folder") from None
+        self._unlock: Callable[[], None] = locked(folder, "run.lock", "is writing to").release if lock else lambda: None
         try:
             super().__init__(folder, writable=True)
             with store_errors(self.path):
@@ -61,11 +71,11 @@ class Store(Database):
                 self._last_step = 0 if self.is_new else self.value("SELECT max(number) FROM steps") or 0
                 self._last_episode = 0 if self.is_new else self.value("SELECT max(number) FROM episodes") or 0
         except BaseException:
-            self._lock.release()
+            self._unlock()
             raise
         self.on_failure: Callable[[StoreError], None] = lambda error: None
         self.on_finished: Callable[[list[tuple[int, int]]], None] | None = None  # takes heads and episodes
-        self.failed = False
+        self.failed: StoreError | None = None
         self._steps: list[tuple[int, int | None, bytes]] = []
         self._shared: dict[str, bytes] = {}
         self._new_episodes: list[tuple[int, str, int, int, float, str | None]] = []
@@ -83,7 +93,7 @@ class Store(Database):
             self.connection.execute("PRAGMA busy_timeout = 0")
             self.connection.execute("PRAGMA journal_mode = DELETE")
         super().close()
-        self._lock.release()
+        self._unlock()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -96,6 +106,18 @@ class Store(Database):
 
     def set_setting(self, name: str, value: object) -> None:
         self.connection.execute("REPLACE INTO settings VALUES (?, ?)", (name, msgspec.json.encode(value)))
+
+    def configs_for(self, config: Json) -> list[Json]:
+        """The configurations so far. A folder takes episodes from one source only."""
+        configs: list[Json] = self.setting("configs") or [config]
+        if (source := configs[-1].get("source", "batch")) != config.get("source", "batch"):
+            raise UsageError(f"{self.path.parent} holds a run made by `{source}`; choose another folder")
+        return configs
+
+    def ancestor(self, step: int, generations: int) -> int:
+        for _ in range(generations):
+            step = self.value("SELECT parent FROM steps WHERE number = ?", step)
+        return step
 
     def entry(self, task: int, rollout: int, *, begun: bool) -> Entry:
         if not begun:
@@ -165,12 +187,17 @@ class Store(Database):
                 changed = self._changed.values()
                 self.on_finished(sorted((e.head or 0, e.number) for e in changed if e.summary.status in FINISHED))
         except StoreError as error:
-            self.failed = True  # the waiters are never released, so nothing acts on a step that is not stored
+            self.failed = error  # the waiters are never released, so nothing acts on a step that is not stored
             self.on_failure(error)
             return
         self._steps, self._shared, self._new_episodes, self._changed = [], {}, [], {}
         self._next_rollouts, self._scores, self._unscored, self._is_dirty = {}, [], [], False
         self.release_waiters()
+
+    def flush_or_raise(self) -> None:
+        self.flush()
+        if self.failed:
+            raise self.failed
 
     def release_waiters(self) -> None:
         waiters, self._waiters = self._waiters, []

@@ -75,6 +75,19 @@ class TaskList:
             advice = "Give it a new id, or use a new folder" if seen_change else "To accept that, pass --allow-changes"
             raise UsageError(f"the task {old['id']!r} is not as it was stored:\n{differences(old, new)}\n{advice}.")
         self._store.connection.execute("UPDATE tasks SET data = ? WHERE number = ?", (encode_task(new), number))
+        stale = "DELETE FROM scores WHERE episode IN (SELECT number FROM episodes WHERE task = ?)"
+        self._store.connection.execute(stale, (number,))
+
+    def has_expectations(self) -> bool:
+        query = """SELECT 1 FROM tasks WHERE instr(data, CAST('"expect":' AS BLOB))
+            AND json_type(CAST(data AS TEXT), '$.expect') IS NOT NULL LIMIT 1"""
+        return bool(self._store.value(query))
+
+    def episodes(self) -> Iterator[tuple[int, int | None, int, str]]:
+        """Each task with the number, rollout and status of each of its episodes, or once with none."""
+        query = """SELECT task, number, rollout, status FROM task_order LEFT JOIN episodes USING (task)
+            WHERE position < ? ORDER BY position"""
+        return self._store.connection.execute(query, (self._first + self.size,))
 
     def finished(self, rollouts: int) -> int:
         query = """SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)

@@ -1,11 +1,11 @@
 """Writes episodes that no batch runs: imported ones, and those that the gateway records."""
 
+import contextlib
 from pathlib import Path
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import Step
-from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.records import FINISHED, StepEncoder
@@ -22,13 +22,10 @@ class RunWriter:
     def __init__(self, folder: Path, config: Json) -> None:
         self.store = store = Store(folder)
         self._encoder = StepEncoder()
-        self._failure: StoreError | None = None
-        store.on_failure = self._failed
+        store.on_failure = lambda error: store.release_waiters()
         try:
             with store.transaction():
-                configs = store.setting("configs") or [config]
-                if (source := configs[-1].get("source", "batch")) != config.get("source", "batch"):
-                    raise UsageError(f"{folder} holds a run made by `{source}`; choose another folder")
+                configs = store.configs_for(config)
                 store.set_setting("configs", configs if configs[-1] == config else [*configs, config])
         except BaseException:
             store.close()
@@ -65,22 +62,14 @@ class RunWriter:
         self.store.add_score(entry.number, entry.head or 0, name, score)
 
     async def committed(self) -> None:
-        if not self._failure:
+        if not self.store.failed:
             await self.store.committed()
-        if self._failure:
-            raise self._failure
+        if self.store.failed:
+            raise self.store.failed
 
     def flush(self) -> None:
-        self.store.flush()
-        if self._failure:
-            raise self._failure
+        self.store.flush_or_raise()
 
     def close(self) -> None:
-        try:
+        with contextlib.closing(self.store):
             self.flush()
-        finally:
-            self.store.close()
-
-    def _failed(self, error: StoreError) -> None:
-        self._failure = error
-        self.store.release_waiters()

@@ -1,0 +1,202 @@
+"""Samples stored episodes again from a given turn. A fork is a batch whose episodes begin with another run's steps."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+
+from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.steps import Step
+from agent_runtime.agent.subagent import SubAgent
+from agent_runtime.concurrency import run_sync
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json, Message, to_plain
+from agent_runtime.models.model import Model
+from agent_runtime.options import check_keys, check_types
+from agent_runtime.registry.tool import Tool
+from agent_runtime.runs.batch import Batch, RunningOptions
+from agent_runtime.runs.changes import differences
+from agent_runtime.runs.database import Database, store_errors
+from agent_runtime.runs.records import StepEncoder
+from agent_runtime.runs.run import Run, RunLike
+from agent_runtime.runs.shipping import AgentSource
+from agent_runtime.runs.store import Entry
+from agent_runtime.runs.task_files import Rows
+
+
+class ForkOptions(RunningOptions, total=False):
+    """docs/sampling.md describes each."""
+
+    episodes: Iterable[str] | None
+    allow_lost_state: bool
+
+
+async def fork_run(
+    agent: AgentSource | Model | str,
+    run: RunLike,
+    *,
+    out: str | os.PathLike[str],
+    turn: int,
+    **options: Unpack[ForkOptions],
+) -> Run:
+    """Makes a task of each finished episode: rollout 0 is its copy, and the others go on from just before `turn`."""
+    with contextlib.closing(Fork(agent, run, Path(out), turn, options)) as fork:
+        for _ in fork.load():
+            await asyncio.sleep(0)
+        return await fork.run()
+
+
+def fork_run_sync(
+    agent: AgentSource | Model | str,
+    run: RunLike,
+    *,
+    out: str | os.PathLike[str],
+    turn: int,
+    **options: Unpack[ForkOptions],
+) -> Run:
+    return run_sync(fork_run(agent, run, out=out, turn=turn, **options))
+
+
+class Fork(Batch):
+    def __init__(
+        self, agent: AgentSource | Model | str, run: RunLike, out: Path, turn: int, options: ForkOptions
+    ) -> None:
+        check_keys(options, ForkOptions.__annotations__, "fork_run")
+        check_types(int, turn=turn)
+        if not turn:
+            raise UsageError("turn counts from 1, or back from -1 for the last")
+        running: Any = {name: value for name, value in options.items() if name in RunningOptions.__annotations__}
+        super().__init__(agent, (), out, running)
+        folder = run.folder if isinstance(run, Run) else Path(run)
+        if folder.resolve() == out.resolve():
+            raise UsageError("a fork needs a folder of its own")
+        self._original = self._resources.enter_context(contextlib.closing(Database(folder)))
+        self._turn, self._allow_lost_state = turn, options.get("allow_lost_state", False)
+        chosen = options.get("episodes") or ()
+        self._chosen = {chosen} if isinstance(chosen, str) else {*chosen}
+        self._rollouts += 1
+        self._encoder = StepEncoder()
+        self._to_seed: list[tuple[str, int]] = []  # tasks' ids, and their episodes in the original
+        self.too_short = self.lost_state = 0
+
+    def load(self) -> Iterator[None]:
+        yield from super().load()
+        with store_errors(self._original.path):
+            for id, number in self._to_seed:
+                self._seed(self._store.value("SELECT number FROM tasks WHERE id = ?", id), number)
+                yield
+
+    def _config(self) -> Json:
+        return super()._config() | {"source": "fork", "fork": {"turn": self._turn}}
+
+    def _prepare_scoring(self) -> None:
+        self._store.set_setting("scorers", self._store.setting("scorers") or self._original.setting("scorers"))
+        super()._prepare_scoring()
+
+    def _rows(self) -> Rows:
+        query = """SELECT number, id FROM task_order CROSS JOIN episodes USING (task)
+            WHERE status IN ('completed', 'limit') ORDER BY position, rollout"""
+        with store_errors(self._original.path):
+            finished = self._original.connection.execute(query).fetchall()
+            if unknown := self._chosen - {id for _, id in finished}:
+                raise UsageError(f"the run has no finished episode with the id {min(unknown)!r}")
+            for number, id in finished:
+                if self._chosen and id not in self._chosen:
+                    continue
+                episode = self._original.episode(number)
+                if (cut := self._cut(episode.messages)) is None:
+                    self.too_short += 1
+                    continue
+                task = self._task(episode, episode.messages[:cut])
+                self._to_seed.append((task["id"], number))
+                yield f"episode {id}", task
+        if not self._to_seed:
+            raise UsageError(f"the run has no finished episode with {abs(self._turn)} turns")
+
+    def _cut(self, steps: Sequence[Step]) -> int | None:
+        turns = [n for n, step in enumerate(steps) if type(step) is Message and step.turn]
+        return turns[self._turn - (self._turn > 0)] or None if abs(self._turn) <= len(turns) else None
+
+    def _task(self, episode: Episode, prefix: Sequence[Message]) -> Json:
+        task = dict(episode.task or {})
+        metadata = task.get("metadata") or {}
+        origin = {"episode": episode.id, "task": metadata.get("fork", {}).get("task", task["id"])}
+        origin["turn"] = 1 + sum(message.turn is not None for message in prefix)
+        task |= {"id": f"{task['id']}@{episode.rollout}", "metadata": metadata | {"fork": origin}}
+        if not ("prompt" in task or "messages" in task):
+            task["prompt"] = next((m.text for m in prefix if m.role == "user" and m.text.strip()), "(none)")
+        if episode.tools and not (self.agents.agent.tools or "tools" in task) and self._ran_elsewhere():
+            task["tools"] = to_plain(episode.tools)  # offered only, as nothing here can run them
+        agent = self.agents.for_task(task)[0]
+        then, now = ({spec.name: to_plain(spec) for spec in specs} for specs in (episode.tools, agent._specs))
+        if not ("tools" in task or self._options.get("allow_changes")) and (changes := differences(then, now)):
+            raise UsageError(
+                f"episode {episode.id} had other tools:\n{changes}\nGive the same --tools, or pass --allow-changes."
+            )
+        used = {call.name for message in prefix for call in message.tool_calls}
+        lost = [f"what the tool {tool.name!r} did" for tool in agent.tools if tool.name in used and _has_state(tool)]
+        if lost := lost + ["its attachments"] * bool(task.pop("files", None)):
+            if not self._allow_lost_state:
+                raise UsageError(
+                    f"episode {episode.id} cannot be restored to turn {origin['turn']}, as {lost[0]} cannot be. "
+                    "Fork earlier, or pass --allow-lost-state to go on without it."
+                )
+            origin["lost_state"] = True
+            self.lost_state += 1
+        return task
+
+    def _ran_elsewhere(self) -> bool:
+        return self._original.setting("configs")[-1].get("source") not in (None, "fork")
+
+    def _seed(self, task: int, number: int) -> None:
+        """Stores the copy, and the new rollouts as unfinished episodes whose last step is one of the copy's."""
+        store = self._store
+        if (first_new := store.next_rollout(task)) >= self._rollouts:
+            return
+        original = self._original.episode(number)
+        head = self._original.value("SELECT head FROM episodes WHERE number = ?", number)
+        steps = self._original.decoder.steps(self._original.steps(head))
+        cut = self._cut(steps) or 0
+        if not first_new:
+            self._copy(original, steps, store.entry(task, 0, begun=False))
+        copy = store.entry(task, 0, begun=True)
+        prefix = _like(original)
+        prefix._extend(steps[:cut])
+        record = self._encoder.record(0, prefix, steps[cut - 1])
+        last_shared = store.ancestor(copy.head or 0, len(steps) - cut)
+        for rollout in range(max(first_new, 1), self._rollouts):
+            entry = store.entry(task, rollout, begun=False)
+            entry.head, entry.summary = last_shared, msgspec.structs.replace(record.summary, status="running")
+            store.insert(entry, inherited=prefix.usage)
+        store.add_shared(record.shared)
+        store.flush_or_raise()
+
+    def _copy(self, original: Episode, steps: Sequence[Step], entry: Entry) -> None:
+        copy, store = _like(original), self._store
+        copy.seconds = original.seconds
+        store.insert(entry, inherited=original.usage)
+        for step in steps:
+            copy._append(step)
+            store.append(entry, self._encoder.record(entry.number, copy, step))
+        for name, score in original.score_details.items():
+            store.add_score(entry.number, entry.head or 0, name, msgspec.structs.replace(score, usage=None))
+        store.flush_or_raise()
+
+
+def _like(original: Episode) -> Episode:
+    episode = Episode()
+    episode.model, episode.tools = original.model, original.tools
+    return episode
+
+
+def _has_state(tool: Tool) -> bool:
+    """As far as a tool declares it: one that keeps state in its own variables cannot be told."""
+    if isinstance(tool.function, SubAgent):
+        below: Agent = tool.function.agent
+        return any(map(_has_state, below.tools))
+    return tool.workspace or not tool.repeatable or bool(tool._context_parameter and not tool.cacheable)

@@ -1,0 +1,111 @@
+"""Scoring a stored run."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import TypedDict, Unpack
+
+from agent_runtime.concurrency import run_sync
+from agent_runtime.options import check_keys, check_positive, check_types
+from agent_runtime.runs.coordinator import GRACE_SECONDS
+from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, over_cap, reporting
+from agent_runtime.runs.run import BatchStopped, Run, RunLike
+from agent_runtime.runs.scoring import Scoring
+from agent_runtime.runs.store import Store
+from agent_runtime.scorers.loading import Scorers, load_scorers
+
+
+class ScoreOptions(TypedDict, total=False):
+    """docs/scoring.md describes each."""
+
+    concurrency: int
+    max_run_cost: float | None
+    rescore: bool
+    on_progress: Callable[[Progress], object] | None
+
+
+async def score_run(run: RunLike, score: Scorers, **options: Unpack[ScoreOptions]) -> Run:
+    """Gives each finished episode the scores that it lacks. The same call again resumes.
+
+    A scorer's error is stored like a score. Raises BatchStopped if scoring stops with episodes left.
+    """
+    with contextlib.closing(ScoreJob(run, score, options)) as job:
+        for _ in job.load():
+            pass
+        return await job.run()
+
+
+def score_run_sync(run: RunLike, score: Scorers, **options: Unpack[ScoreOptions]) -> Run:
+    return run_sync(score_run(run, score, **options))
+
+
+class ScoreJob:
+    """It writes only scores, so a batch or the gateway may add to the run meanwhile."""
+
+    def __init__(self, run: RunLike, score: Scorers, options: ScoreOptions) -> None:
+        check_keys(options, ScoreOptions.__annotations__, "score_run")
+        check_types(int, concurrency=options.get("concurrency"))
+        check_positive(concurrency=options.get("concurrency"), max_run_cost=options.get("max_run_cost"))
+        self._run = run if isinstance(run, Run) else Run(os.fspath(run))
+        self._scorers, self._options = load_scorers(score), options
+        self._resources = contextlib.ExitStack()
+        self._ended: asyncio.Event | None = None
+        self._stopped: tuple[str, str] | None = None
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def load(self) -> Iterator[None]:
+        options = self._options
+        self._store = store = self._resources.enter_context(contextlib.closing(Store(self._run.folder, lock=False)))
+        self._scoring = Scoring(store, self._scorers, options.get("concurrency") or DEFAULT_CONCURRENCY)
+        with store.transaction():
+            capped, rescore = bool(options.get("max_run_cost")), options.get("rescore", False)
+            self._scoring.prepare(self._resources, capped=capped, rescore=rescore)
+        yield
+
+    def interrupt(self) -> bool:
+        if self._ended:
+            self._stop("interrupted", "interrupted")
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, self._ended.set)
+        return self._ended is not None
+
+    def _stop(self, reason: str, message: str) -> None:
+        self._stopped = self._stopped or (reason, message)
+        self._scoring.drain()
+        if reason == "store" and self._ended:
+            self._ended.set()
+
+    async def run(self) -> Run:
+        store, scoring, counts = self._store, self._scoring, self._run.counts
+        self._ended = ended = asyncio.Event()
+        with store_errors(store.path):
+            backlog, total = scoring.backlog(), counts["completed"] + counts["limit"]
+            tally = Tally(total, total - len(backlog), store.cost())
+
+        def spend(dollars: float) -> None:
+            tally.cost = (tally.cost or 0) + dollars
+            if message := over_cap(tally.cost, self._options.get("max_run_cost")):
+                self._stop("max_run_cost", message)
+
+        def progress() -> Progress:
+            tally.done = total - scoring.left
+            return tally.progress(0, score_errors=scoring.errors, first_score_error=scoring.first_error)
+
+        store.on_failure = lambda error: self._stop("store", str(error))
+        scoring.on_cost, scoring.on_stop = spend, self._stop
+        scoring.on_idle = lambda: None if scoring.is_busy else ended.set()
+        if tally.cost:
+            spend(0)
+        scoring.add(backlog)
+        try:
+            async with reporting(progress, self._options.get("on_progress")):
+                if scoring.is_busy:
+                    await ended.wait()
+        finally:
+            await scoring.close()
+        if self._stopped and (scoring.left or self._stopped[0] not in ("interrupted", "max_run_cost")):
+            raise BatchStopped(self._stopped[1], self._stopped[0], self._run)
+        return self._run

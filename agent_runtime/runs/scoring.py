@@ -1,0 +1,156 @@
+"""Scores stored episodes, for a batch as they end and for `score` afterwards. Each score is stored as it comes."""
+
+import asyncio
+import contextlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.scores import Score
+from agent_runtime.concurrency import as_async, cancel_and_wait
+from agent_runtime.errors import ModelError, StoreError, UsageError
+from agent_runtime.messages import Usage, well_formed
+from agent_runtime.runs.changes import differences
+from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.store import Store, locked
+from agent_runtime.scorers.judge import Judge
+from agent_runtime.scorers.loading import Scorer, as_score, describe
+
+HOPELESS_ERRORS = 20  # of a scorer's model, in a row
+MAX_ERROR_CHARS = 2000
+
+Ended = tuple[int, int]  # an episode's head and number
+
+
+class Scoring:
+    """Its owner sets the `on_…` functions. Scores that were errors are tried again."""
+
+    def __init__(self, store: Store, scorers: Mapping[str, Scorer], concurrency: int) -> None:
+        self._store, self._scorers, self._concurrency = store, scorers, concurrency
+        self._calls = {name: as_async(scorer) for name, scorer in scorers.items()}
+        self._waiting: deque[Ended] = deque()
+        self._unreleased: deque[Ended] = deque()
+        self._scored: set[int] = set()
+        self._working: set[asyncio.Task[None]] = set()
+        self._model_errors: Counter[str] = Counter()
+        self._draining = self._closed = False
+        self.left = self.errors = 0
+        self.first_error: str | None = None
+        self.on_cost: Callable[[float], object] = lambda dollars: None
+        self.on_scored: Callable[[int, Mapping[str, float | None]], object] = lambda number, scores: None
+        self.on_released: Callable[[list[Ended]], object] = lambda ended: None  # in the order that they were added
+        self.on_stop: Callable[[str, str], object] = lambda reason, message: None
+        self.on_idle: Callable[[], object] = lambda: None
+
+    def prepare(self, resources: contextlib.ExitStack, *, capped: bool, rescore: bool = False) -> None:
+        """Checks and stores the scorers. Call it inside a transaction."""
+        store = self._store
+        resources.callback(locked(store.path.parent, "score.lock", "is scoring").release)
+        stored = store.setting("scorers") or {}
+        for name, scorer in self._scorers.items():
+            if isinstance(scorer, Judge):
+                scorer.model._require_key(scorer.model._plan((), {}))
+                if capped:
+                    scorer.model._require_prices()
+            description = describe(scorer)
+            if rescore:
+                store.connection.execute("DELETE FROM scores WHERE name = ?", (name,))
+            changes = differences(stored.get(name, {"scorer": "imported"}), description)
+            if changes and store.value("SELECT 1 FROM scores WHERE name = ? AND error IS NULL LIMIT 1", name):
+                raise UsageError(
+                    f"the run's scores called {name!r} come from another scorer:\n{changes}\n"
+                    "Keep both under two names, as in --score NAME=SCORER, or replace them with `score --rescore`."
+                )
+            stored[name] = description
+        store.set_setting("scorers", stored)
+
+    def backlog(self, *, and_after: int | None = None) -> list[Ended]:
+        """The finished episodes that lack a score, and all that ended after that step."""
+        query = f"""SELECT head, number FROM episodes WHERE status IN ('completed', 'limit') AND (head > ? OR ? > (
+            SELECT count(*) FROM scores WHERE episode = number AND error IS NULL
+            AND name IN ({", ".join("?" * len(self._scorers))}))) ORDER BY head"""
+        return self._store.connection.execute(query, (and_after, len(self._scorers), *self._scorers)).fetchall()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._working)
+
+    def add(self, ended: Iterable[Ended]) -> None:
+        if not self._scorers:
+            self.on_released(list(ended))
+            return
+        for item in ended:
+            self._waiting.append(item)
+            self._unreleased.append(item)
+            self.left += 1
+            if len(self._working) < self._concurrency and not self._closed:
+                self._working.add(asyncio.create_task(self._work()))
+
+    def drain(self) -> None:
+        """Asks no judge any more, and leaves the backlog. Episodes that end from now on get their other scores."""
+        if not self._draining:
+            self._draining = True
+            self._waiting.clear()
+
+    async def close(self) -> None:
+        self._closed = True
+        await cancel_and_wait(*self._working)
+        self._store.flush()
+
+    async def _work(self) -> None:
+        try:
+            with store_errors(self._store.path):
+                while self._waiting:
+                    await self._score(*self._waiting.popleft())
+        except StoreError as error:
+            self._store.on_failure(error)
+        finally:
+            self._working.discard(asyncio.current_task())
+            self.on_idle()
+
+    async def _score(self, head: int, number: int) -> None:
+        episode = self._store.episode(number)
+        for name in self._scorers:
+            earlier = episode.score_details.get(name)
+            if earlier and not earlier.error:
+                continue
+            if self._draining and isinstance(self._scorers[name], Judge):
+                return
+            score = await self._ask(name, episode)
+            cost = score.usage and score.usage.cost
+            if earlier and earlier.usage:  # an unreadable verdict was paid for too
+                score = replace(score, usage=earlier.usage + (score.usage or Usage()))
+            episode.score_details[name] = score
+            self._store.add_score(number, head, name, score)
+            if cost:
+                self.on_cost(cost)
+            if score.error:
+                self.errors += 1
+                self.first_error = self.first_error or f"{name}, task {(episode.task or {}).get('id')}: {score.error}"
+        await self._store.committed()
+        self.left -= 1
+        self.on_scored(number, episode.scores)
+        self._scored.add(number)
+        released = []
+        while self._unreleased and self._unreleased[0][1] in self._scored:
+            released.append(self._unreleased.popleft())
+            self._scored.remove(released[-1][1])
+        self.on_released(released)
+
+    async def _ask(self, name: str, episode: Episode) -> Score:
+        try:
+            score = as_score(await self._calls[name](episode))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if isinstance(error, ModelError) and error.kind not in ("bad_request", "context_overflow"):
+                self._model_errors[name] += 1
+                if self._model_errors[name] >= HOPELESS_ERRORS or error.kind in ("auth", "quota", "not_found"):
+                    self.on_stop(error.kind, f"the model of the scorer {name!r} fails: {error}")
+            text = str(error) if isinstance(error, UsageError | ModelError) else f"{type(error).__name__}: {error}"
+            return Score(None, error=well_formed(text)[:MAX_ERROR_CHARS])
+        if score.usage:
+            self._model_errors[name] = 0
+        return score

@@ -1,0 +1,23 @@
+"""Scorers: functions from an episode to a score. What this module lists is public."""
+
+from agent_runtime.scorers.algebra import math
+from agent_runtime.scorers.answers import choice, exact, f1, gaia, includes, regex
+from agent_runtime.scorers.calls import calls, ordered_calls
+from agent_runtime.scorers.expectations import expect
+from agent_runtime.scorers.judge import Judge
+from agent_runtime.scorers.numbers import numeric
+
+__all__ = [
+    "Judge",
+    "calls",
+    "choice",
+    "exact",
+    "expect",
+    "f1",
+    "gaia",
+    "includes",
+    "math",
+    "numeric",
+    "ordered_calls",
+    "regex",
+]
