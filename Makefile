@@ -10,7 +10,7 @@ PIP := -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 INSTALL := $(BIN)/python $(PIP) -c constraints.txt
 
 export QUESTION
-.PHONY: run test test-slow lint bench
+.PHONY: run test test-slow test-models lint bench
 .NOTPARALLEL:
 
 run: $(VENV)/.local
@@ -21,8 +21,12 @@ test: $(VENV)/.dev
 	@$(BIN)/python -m compileall -q agent_runtime tools
 	$(BIN)/pytest -q -n 2 --dist worksteal $(ARGS)
 
-test-slow: $(VENV)/.dev $(VENV)/.local $(VENV)/.gguf
-	$(BIN)/pytest -v -m slow --timeout 900 --durations 10 $(ARGS)
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -m slow --timeout 900 --durations 10 -n 2 --dist worksteal --ignore tests/real $(ARGS)
+
+# One at a time, as a model takes every core.
+test-models: $(VENV)/.dev $(VENV)/.local $(VENV)/.gguf
+	$(BIN)/pytest -v -m slow --timeout 900 --durations 10 tests/real $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,10 +46,10 @@ $(VENV)/.local: $(VENV)/.made pyproject.toml constraints.txt
 	$(INSTALL) -e '.[local]'
 	@touch $@
 
-# The tests use only trl's chat templates, and its dependencies would bring torch.
+# The tests use only trl's chat templates, BFCL's checker and harbor's models, which need none of their dependencies.
 $(VENV)/.dev: $(VENV)/.made pyproject.toml constraints.txt
 	$(INSTALL) -e '.[dev]'
-	$(INSTALL) --no-deps trl
+	$(INSTALL) --no-deps --ignore-requires-python trl bfcl-eval harbor
 	@touch $@
 
 $(VENV)/.gguf: $(VENV)/.made constraints.txt

@@ -122,6 +122,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("flags", "kills"), [((), 20), (("--workers", 2), 5)])
 @pytest.mark.timeout(300)
 def test_after_kill_9_only_what_was_in_flight_is_repeated(server, tmp_path, flags, kills):

@@ -42,22 +42,25 @@ def assert_round_trip(episode):
     assert second.usage.input_tokens > first.usage.input_tokens + first.usage.output_tokens > 100
 
 
-@streamed_and_whole
-@each_protocol
-async def test_round_trip(with_tools, protocol, stream):
-    episode = await agent(with_tools, protocol=protocol, stream=stream).run(QUESTION)
+def assert_parsed_by_the_server(episode, *, streamed):
     assert_round_trip(episode)
-    assert episode.messages[2].tool_calls[0].repairs == ()  # the server parsed it
+    assert episode.messages[2].tool_calls[0].repairs == ()
     assert turns(episode)[1].usage.cached_tokens > 100
-    assert [turn.timing.ttft is not None for turn in turns(episode)] == [stream, stream]
+    assert [turn.timing.ttft is not None for turn in turns(episode)] == [streamed, streamed]
+
+
+@each_protocol
+async def test_streamed_round_trip(with_tools, protocol):
+    assert_parsed_by_the_server(await agent(with_tools, protocol=protocol).run(QUESTION), streamed=True)
 
 
 @pytest.mark.parametrize(("first", "second"), [("chat", "responses"), ("responses", "messages"), ("messages", "chat")])
-async def test_protocol_changes_midway(with_tools, first, second):
+async def test_whole_replies_with_a_change_of_protocol_midway(with_tools, first, second):
     episode = Episode()
-    await agent(with_tools, protocol=first, max_turns=1).run(QUESTION, episode=episode)
+    await agent(with_tools, protocol=first, stream=False, max_turns=1).run(QUESTION, episode=episode)
     assert episode.stop_reason == "max_turns"
-    assert_round_trip(await agent(with_tools, protocol=second).run(episode=episode))
+    await agent(with_tools, protocol=second, stream=False).run(episode=episode)
+    assert_parsed_by_the_server(episode, streamed=False)
     assert [turn.setup.protocol for turn in turns(episode)] == [first, second]
 
 
