@@ -1,0 +1,47 @@
+"""How `report` and `compare` write numbers."""
+
+from agent_runtime.evals import EpisodeCounts, Estimate
+from agent_runtime.runs.progress import dollars
+
+UNKNOWN = "–"
+
+
+def score_text(value: float, sign: str = "") -> str:
+    """Three decimals, or as many as keep a score that is not quite 0 or 1 from looking so."""
+    decimals = next((n for n in (3, 4, 5, 6) if round(value, n) not in (0, 1)), 3)
+    return f"{value:{sign}z,.{decimals}f}" if abs(value) < 1e12 else f"{value:{sign}.3e}"
+
+
+def mean_text(estimate: Estimate | None, sign: str = "") -> str:
+    return score_text(estimate.mean, sign) if estimate else UNKNOWN
+
+
+def interval_text(estimate: Estimate | None, sign: str = "") -> str:
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return UNKNOWN
+    return f"{score_text(estimate.low, sign)} to {score_text(estimate.high, sign)}"
+
+
+def measure_text(name: str, value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if name == "cost":
+        return dollars(value)
+    return f"{value:,.0f}" if value >= 100 or not value % 1 else f"{value:.3g}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def counts_text(counts: EpisodeCounts) -> str:
+    parts = {"completed": counts.completed, "at a limit": counts.limit} | unfinished(counts)
+    return counted(counts.total, "episode") + ": " * bool(counts.total) + parts_text(parts)
+
+
+def unfinished(counts: EpisodeCounts) -> dict[str, int]:
+    return {"failed": counts.failed, "unfinished": counts.unfinished, "not begun": counts.not_begun}
+
+
+def parts_text(parts: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in parts.items() if number)

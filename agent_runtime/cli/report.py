@@ -1,0 +1,169 @@
+"""`agent-runtime report`."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import asdict, astuple
+
+from agent_runtime import evals
+from agent_runtime.cli import figures
+from agent_runtime.cli.figures import counted, interval_text, mean_text, measure_text, score_text
+from agent_runtime.cli.tables import Block, Format, Table, chosen_format, one_line, show
+from agent_runtime.cli.terminal import say
+from agent_runtime.errors import UsageError
+from agent_runtime.evals import Estimate, Report, ScoreReport
+from agent_runtime.evals.outcomes import chosen
+from agent_runtime.runs.progress import dollars
+
+MAX_LISTED = 12
+
+
+def report(
+    folder: Path,
+    /,
+    *,
+    score: list[str] | None = None,
+    by: list[str] | None = None,
+    k: list[int] | None = None,
+    pass_score: float | None = None,
+    fail_under: list[str] | None = None,
+    format: Format | None = None,
+    json: bool = False,
+) -> int:
+    """Summarise a run's scores, with 95% intervals, and what it used. The run may still be going.
+
+    Args:
+        folder: The run's folder.
+        score: Only this score. Repeatable.
+        by: Break the scores down by this field of the tasks. Repeatable.
+        k: The k of pass@k and pass^k (default 1, 2, 4… up to the rollouts). Repeatable.
+        pass_score: The least score that passes (default 1).
+        fail_under: Exit with 1 if a score is under this, as 0.8 or NAME=0.8. Episodes without a score count as 0.
+            Repeatable.
+        format: How to print it (default text).
+        json: The same as --format json.
+    """
+    format, gates = chosen_format(format, json=json), [_gate(text) for text in fail_under or ()]
+    result = evals.report(folder, score=score or (), by=by or (), k=k or (), pass_score=pass_score)
+    if gates and not result.scores:
+        raise UsageError(f"--fail-under needs a score, and {folder} has none; add one with `agent-runtime score`")
+    bars = [(name, bar) for names, bar in gates for name in chosen(names, [*result.scores], "this report")]
+    show(format, result, _blocks(result), _rows(result), result.warnings)
+    sys.stdout.flush()
+    return int(not all([_passes(result, name, bar) for name, bar in bars]))  # noqa: C419  (each says its verdict)
+
+
+def _gate(text: str) -> tuple[list[str], float]:
+    name, _, number = text.rpartition("=")
+    try:
+        if math.isfinite(bar := float(number)):
+            return [name] if name else [], bar
+    except ValueError:
+        pass
+    raise UsageError(f"--fail-under takes a number, as in 0.8 or exact=0.8, not {text!r}")
+
+
+def _passes(result: Report, name: str, bar: float) -> bool:
+    score = result.scores[name]
+    if not (score.scored and score.with_missing):
+        passed, verdict = False, "has scored no episode"
+    elif score.missing and score.missing_as < 0:
+        passed, verdict = False, f"can be negative, so nothing can stand in for {_missing(result, score)}"
+    else:
+        passed = score.with_missing.mean >= bar
+        verdict = f"is {score_text(score.with_missing.mean)}, {'not ' * passed}under {bar:g}"
+        if score.missing:
+            verdict += f", counting as 0 the {_missing(result, score)}; without them it is {mean_text(score.scored)}"
+    say(one_line(f"{'passed' if passed else 'failed'}: {name} {verdict}"), "green" if passed else "red")
+    return passed
+
+
+def _missing(result: Report, score: ScoreReport) -> str:
+    causes = figures.unfinished(result.episodes)
+    causes |= {"that the scorer failed on": score.errors, "unscored": score.unscored - score.errors}
+    return f"{counted(score.missing, 'episode')} without a score ({figures.parts_text(causes)})"
+
+
+def _blocks(result: Report) -> Iterator[Block]:
+    yield [
+        " · ".join([result.run, *result.models[:MAX_LISTED]]),
+        f"{counted(result.tasks, 'task')}, {figures.counts_text(result.episodes)}",
+    ]
+    rows, notes = [], [] if result.scores else ["No scores. `agent-runtime score` adds them."]
+    for name, score in result.scores.items():
+        rows.append([name, *_cells(score.scored), f"{result.episodes.total - score.missing:,}"])
+        if score.missing:
+            label = f"{name}, missing as {score.missing_as:g}"
+            rows.append([label, *_cells(score.with_missing), f"{result.episodes.total:,}"])
+            notes.append(f"{name}: {_missing(result, score)}")
+        if score.first_error:
+            notes.append(f"{name}: the scorer's first error: {score.first_error:.300}")
+    yield Table(["score", "mean", "95% interval", "tasks", "episodes"], rows)
+    yield notes
+    for name, score in result.scores.items():
+        yield from _details(name, score)
+    yield Table(
+        ["finished episodes", "mean", "median", "p95", "max", "total", "known for"],
+        [
+            [name.replace("_", " "), *(measure_text(name, v) for v in astuple(spread)[1:]), f"{spread.episodes:,}"]
+            for name, spread in result.measures.items()
+        ],
+    )
+    yield [f"{title}: {text}" for title, text in _totals(result).items() if text]
+
+
+def _details(name: str, score: ScoreReport) -> Iterator[Table]:
+    yield Table(
+        [name, "pass@k", "95% interval", "pass^k", "95% interval", "tasks"],
+        [[f"k = {rate.k}", *_cells(rate.any)[:2], *_cells(rate.all)] for rate in score.passes],
+    )
+    extra = [f"missing as {score.missing_as:g}"] if score.missing else []
+    for field in dict.fromkeys(group.field for group in score.groups):
+        rows = [
+            [group.value, *_cells(group.scored), *(mean_text(group.with_missing) for _ in extra)]
+            for group in score.groups
+            if group.field == field
+        ]
+        yield Table([f"{name} by {field}", "mean", "95% interval", "tasks", *extra], rows)
+
+
+def _cells(estimate: Estimate | None) -> list[str]:
+    return [mean_text(estimate), interval_text(estimate), f"{estimate.tasks if estimate else 0:,}"]
+
+
+def _totals(result: Report) -> dict[str, str]:
+    usage = result.usage
+    tokens = {"in": usage.input_tokens, "of them cached": usage.cached_tokens, "out": usage.output_tokens}
+    costs = [("the agent", usage.cost), *((f"scoring {name}", score.cost) for name, score in result.scores.items())]
+    return {
+        "Stop reasons": _commonest(result.stop_reasons),
+        "Episodes that called": _commonest(result.tools),
+        "Tokens of all episodes": figures.parts_text({name: count or 0 for name, count in tokens.items()}),
+        "Cost": ", ".join(f"{dollars(cost)} for {name}" for name, cost in costs if cost is not None),
+    }
+
+
+def _commonest(counts: dict[str, int]) -> str:
+    shown = [f"{name:.60} {count:,}" for name, count in [*counts.items()][:MAX_LISTED]]
+    return ", ".join(shown) + f" and {len(counts) - MAX_LISTED:,} more" * (len(counts) > MAX_LISTED)
+
+
+def _rows(result: Report) -> Iterator[Sequence[object]]:
+    """One figure a row, for a pivot table."""
+    yield "section", "name", "statistic", "field", "group", "value", "low", "high", "tasks"
+    for name, score in result.scores.items():
+        estimates = [("scored", "", "", score.scored), ("with_missing", "", "", score.with_missing)]
+        for rate in score.passes:
+            estimates += [(f"pass@{rate.k}", "", "", rate.any), (f"pass^{rate.k}", "", "", rate.all)]
+        for group in score.groups:
+            estimates += [(kind, group.field, group.value, getattr(group, kind)) for kind in ("scored", "with_missing")]
+        yield from (("score", name, *labels, *astuple(found)) for *labels, found in estimates if found)
+        for kind in ("missing", "unscored", "errors", "cost"):
+            yield "score", name, kind, "", "", getattr(score, kind), None, None, None
+    for name, spread in result.measures.items():
+        yield from (("measure", name, kind, "", "", value, None, None, None) for kind, value in asdict(spread).items())
+    totals = {"episodes": asdict(result.episodes), "usage": asdict(result.usage)}
+    for section, counts in (totals | {"stop_reason": result.stop_reasons, "tool": result.tools}).items():
+        yield from ((section, name, "total", "", "", count, None, None, None) for name, count in counts.items())

@@ -1,0 +1,136 @@
+"""What a run's episodes came to, read from their totals and scores, never from their messages."""
+
+import contextlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agent_runtime.errors import UsageError
+from agent_runtime.evals.statistics import UNIT, Bounds
+from agent_runtime.messages import Json
+from agent_runtime.options import suggestion
+from agent_runtime.runs.database import Database, store_errors
+from agent_runtime.runs.run import Run
+
+MEASURES = ("turns", "seconds", "input_tokens", "output_tokens", "cost", "tool_calls", "tool_errors")
+MAX_SCORE = 1e150  # beyond it, sums and squares overflow
+
+_FINISHED = "status IN ('completed', 'limit')"
+
+
+class EpisodeCounts(Struct, frozen=True, kw_only=True):
+    """`failed` means the infrastructure. `not_begun` are those that the last batch wanted and has not reached."""
+
+    total: int
+    completed: int
+    limit: int
+    failed: int
+    unfinished: int
+    not_begun: int
+
+
+class Scores:
+    """One scorer's values, by task. An episode that is wanted and has no value is missing."""
+
+    def __init__(self, values: Iterable[tuple[int, float]], wanted: Counter[int]) -> None:
+        self.by_task: dict[int, list[float]] = defaultdict(list)
+        for task, value in values:
+            self.by_task[task].append(value)
+        self.all = [value for values in self.by_task.values() for value in values]
+        self.least = min(0.0, min(self.all, default=0.0))
+        self.bounds: Bounds | None = UNIT if self.least == 0 and max(self.all, default=0) <= 1 else None
+        self.means = {task: math.fsum(values) / len(values) for task, values in self.by_task.items()}
+        self._wanted = wanted
+
+    def means_with_missing(self, missing_as: float) -> dict[int, float]:
+        means = {}
+        for task, wanted in self._wanted.items():
+            values = self.by_task.get(task, [])
+            means[task] = (math.fsum(values) + missing_as * (wanted - len(values))) / wanted
+        return means
+
+
+class Outcomes:
+    """Tasks go by their numbers in the store."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.rows = database, database.connection.execute
+        self.configs: list[Json] = database.setting("configs") or [{}]
+        self.scorers: Json = database.setting("scorers") or {}
+        begun = self.rows("SELECT task, rollout, status FROM episodes").fetchall()
+        self.wanted = Counter(task for task, _, _ in begun)
+        self.wanted.update(self._not_begun(begun))
+        total, statuses = self.wanted.total(), Counter(status for _, _, status in begun)
+        self.counts = EpisodeCounts(
+            total=total,
+            completed=statuses["completed"],
+            limit=statuses["limit"],
+            failed=statuses["failed"],
+            unfinished=statuses["running"],
+            not_begun=total - len(begun),
+        )
+
+    def _not_begun(self, begun: list[tuple[int, int, str]]) -> Counter[int]:
+        """By task. The store may also hold episodes of earlier batches, which do not make up for these."""
+        planned, source = self.database.setting("planned"), self.database.setting("task_source")
+        if not (planned and source and source["size"]):
+            return Counter()
+        rollouts = planned // source["size"]
+        tasks = self.rows("SELECT task FROM task_order WHERE position < ?", (source["first"] + source["size"],))
+        reached = Counter(task for task, rollout, _ in begun if rollout < rollouts)
+        return Counter({task: rollouts - reached[task] for (task,) in tasks if reached[task] < rollouts})
+
+    def score_names(self) -> list[str]:
+        stored = [name for (name,) in self.rows("SELECT DISTINCT name FROM scores ORDER BY name")]
+        return list(dict.fromkeys([*self.scorers, *stored]))
+
+    def scores(self, name: str) -> Scores:
+        query = f"""SELECT task, value FROM scores JOIN episodes ON number = episode
+            WHERE name = ? AND abs(value) < {MAX_SCORE} AND {_FINISHED}"""
+        return Scores(self.rows(query, (name,)), self.wanted)
+
+    def measures(self, tasks: Collection[int] | None = None) -> dict[str, list[float]]:
+        """The known values of the episodes that finished."""
+        query = f"SELECT task, {', '.join(MEASURES)} FROM episodes WHERE {_FINISHED}"
+        rows = [row for row in self.rows(query) if tasks is None or row[0] in tasks]
+        known = {name: [row[n] for row in rows if row[n] is not None] for n, name in enumerate(MEASURES, 1)}
+        return known | {"seconds": [value for value in known["seconds"] if value]}  # imports were not timed
+
+    def counted(self, column: str) -> dict[Any, int]:
+        """How many episodes have each value, the commonest first."""
+        query = f"SELECT {column}, count(*) FROM episodes WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"
+        return dict(self.rows(query).fetchall())
+
+    def tasks(self) -> Iterator[tuple[int, Json]]:
+        query = "SELECT number, data FROM task_order CROSS JOIN tasks ON number = task ORDER BY position"
+        return ((number, msgspec.json.decode(data)) for number, data in self.rows(query) if number in self.wanted)
+
+    def warnings(self) -> list[str]:
+        changed = (
+            f"{self.database.path.parent} was resumed with changes, so it mixes {len(self.configs)} configurations"
+        )
+        return [changed] if self.configs[1:] else []
+
+
+@contextlib.contextmanager
+def outcomes_of(run: Run | str | Path) -> Iterator[Outcomes]:
+    folder = run.folder if isinstance(run, Run) else Path(run)
+    with contextlib.closing(Database(folder)) as database, store_errors(database.path):
+        database.connection.execute("BEGIN")  # one state of a run that may be going on
+        yield Outcomes(database)
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def chosen(asked: str | Sequence[str], known: list[str], where: str) -> list[str]:
+    for name in listed(asked):
+        if name not in known:
+            raise UsageError(f"there is no score {name!r} in {where}. {suggestion(name, known)}")
+    return listed(asked) or known

@@ -1,0 +1,180 @@
+"""The report on one run."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from agent_runtime.errors import UsageError
+from agent_runtime.evals.breakdown import grouped
+from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, Scores, chosen, listed, outcomes_of
+from agent_runtime.evals.statistics import UNIT, Estimate, estimate, mean, pass_all, pass_at
+from agent_runtime.messages import Usage
+from agent_runtime.runs.run import Run
+
+
+class PassRate(Struct, frozen=True):
+    """pass@k and pass^k, over the tasks that have k scored rollouts or more."""
+
+    k: int
+    any: Estimate
+    all: Estimate
+
+
+class Group(Struct, frozen=True):
+    """The tasks whose `field` has this `value`."""
+
+    field: str
+    value: str
+    scored: Estimate | None
+    with_missing: Estimate
+
+
+class ScoreReport(Struct, frozen=True, kw_only=True):
+    """`scored` leaves out the `missing` episodes, and `with_missing` counts each as `missing_as`.
+
+    Of the missing ones, `unscored` did finish; on `errors` of those the scorer failed.
+    """
+
+    scored: Estimate | None
+    with_missing: Estimate | None
+    missing: int
+    missing_as: float
+    unscored: int
+    errors: int
+    first_error: str | None
+    cost: float | None
+    passes: list[PassRate]
+    groups: list[Group]
+
+
+class Spread(Struct, frozen=True, kw_only=True):
+    """A measure over the finished `episodes` for which it is known."""
+
+    episodes: int
+    mean: float
+    median: float
+    p95: float
+    max: float
+    total: float
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """`usage` is that of all episodes, without scoring. `stop_reasons` and `tools` count episodes."""
+
+    run: str
+    models: list[str]
+    tasks: int
+    episodes: EpisodeCounts
+    scores: dict[str, ScoreReport]
+    measures: dict[str, Spread]
+    usage: Usage
+    stop_reasons: dict[str, int]
+    tools: dict[str, int]
+    warnings: list[str]
+
+
+def report(
+    run: Run | str | Path,
+    *,
+    score: str | Sequence[str] = (),
+    by: str | Sequence[str] = (),
+    k: Sequence[int] = (),
+    pass_score: float | None = None,
+) -> Report:
+    """Summarises a stored run, which may still be going.
+
+    Args:
+        run: The run, or its folder.
+        score: The scores to report; by default all.
+        by: Fields of the tasks to break the scores down by.
+        k: The k of pass@k and pass^k; by default 1, 2, 4… up to the number of rollouts.
+        pass_score: The least score that passes; by default 1, for scores between 0 and 1.
+    """
+    if not (isinstance(k, Sequence) and all(isinstance(number, int) and number > 0 for number in k)):
+        raise UsageError(f"k must be a list of whole numbers above 0, not {k!r}")
+    if pass_score is not None and not math.isfinite(pass_score):
+        raise UsageError(f"the score that passes must be a number, not {pass_score}")
+    with outcomes_of(run) as outcomes:
+        folder = str(outcomes.database.path.parent)
+        groups = {field: grouped(outcomes.tasks(), field) for field in listed(by)}
+        names = chosen(score, outcomes.score_names(), folder)
+        tools: Counter[str] = Counter()
+        for called, count in outcomes.counted("called").items():
+            tools.update(dict.fromkeys(filter(None, called.split("\n")), count))
+        return Report(
+            run=folder,
+            models=list(outcomes.counted("model")),
+            tasks=len(outcomes.wanted),
+            episodes=outcomes.counts,
+            scores={name: _score_report(outcomes, name, groups, k, pass_score) for name in names},
+            measures={name: _spread(values) for name, values in outcomes.measures().items() if values},
+            usage=outcomes.database.usage(),
+            stop_reasons=outcomes.counted("stop_reason"),
+            tools=dict(tools.most_common()),
+            warnings=outcomes.warnings(),
+        )
+
+
+def _score_report(
+    outcomes: Outcomes, name: str, groups: dict[str, dict[str, list[int]]], ks: Sequence[int], pass_score: float | None
+) -> ScoreReport:
+    scores, counts = outcomes.scores(name), outcomes.counts
+    filled = scores.means_with_missing(scores.least)
+
+    def over(values: list[float]) -> Estimate | None:
+        return estimate(values, scores.bounds) if values else None
+
+    query = "SELECT sum(cost), count(error), min(CASE WHEN error IS NOT NULL THEN rowid END) FROM scores WHERE name = ?"
+    [(cost, errors, first)] = outcomes.rows(query, (name,))
+    return ScoreReport(
+        scored=over([*scores.means.values()]),
+        with_missing=over([*filled.values()]),
+        missing=counts.total - len(scores.all),
+        missing_as=scores.least,
+        unscored=counts.completed + counts.limit - len(scores.all),
+        errors=errors,
+        first_error=outcomes.database.value("SELECT error FROM scores WHERE rowid = ?", first),
+        cost=cost,
+        passes=_passes(name, scores, ks, pass_score),
+        groups=[
+            Group(
+                field,
+                value,
+                over([scores.means[task] for task in tasks if task in scores.means]),
+                estimate([filled[task] for task in tasks], scores.bounds),
+            )
+            for field, by_value in groups.items()
+            for value, tasks in by_value.items()
+        ],
+    )
+
+
+def _passes(name: str, scores: Scores, ks: Sequence[int], pass_score: float | None) -> list[PassRate]:
+    most = max(map(len, scores.by_task.values()), default=0)
+    if not most or (pass_score is None and not (scores.bounds and (ks or most > 1))):
+        return []
+    if max(ks, default=0) > most:
+        raise UsageError(f"pass@{max(ks)} needs {max(ks)} rollouts of a task, and {name!r} has scored at most {most}")
+    least = 1 if pass_score is None else pass_score
+    tallies = [(len(values), sum(value >= least for value in values)) for values in scores.by_task.values()]
+    rates = []
+    for k in sorted({*ks} or {most, *(2**power for power in range(most.bit_length()))}):
+        enough = [tally for tally in tallies if tally[0] >= k]
+        any_, all_ = (estimate([chance(k, *tally) for tally in enough], UNIT) for chance in (pass_at, pass_all))
+        rates.append(PassRate(k, any_, all_))
+    return rates
+
+
+def _spread(values: list[float]) -> Spread:
+    values, count = sorted(values), len(values)
+    return Spread(
+        episodes=count,
+        mean=mean(values),
+        median=(values[(count - 1) // 2] + values[count // 2]) / 2,
+        p95=values[math.ceil(0.95 * count) - 1],
+        max=values[-1],
+        total=sum(values),
+    )

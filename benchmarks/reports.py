@@ -1,0 +1,79 @@
+"""How long `report` and `compare` take on large runs.
+
+python benchmarks/reports.py FOLDER [EPISODES]
+
+It writes two runs into the folder, unless they are there.
+"""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.scores import Score
+from agent_runtime.agent.steps import End
+from agent_runtime.messages import Message, ToolCall, Turn, Usage
+from agent_runtime.runs.writer import RunWriter
+
+ROLLOUTS = 4
+WORDS = [f"word{number}" for number in range(5000)]
+COMMAND = [sys.executable, "-m", "agent_runtime"]
+
+
+def steps(draw, prompt):
+    yield Message("user", prompt)
+    for number in range(draw.randint(1, 3)):
+        usage = Usage(
+            input_tokens=draw.randint(500, 9000), output_tokens=draw.randint(20, 900), cost=draw.random() / 99
+        )
+        call = ToolCall(draw.choice(["search", "visit", "python"]), {"query": prompt[:40]}, f"call{number}")
+        yield Message("assistant", tool_calls=(call,), turn=Turn(model="m", stop_reason="tool_calls", usage=usage))
+        yield Message("tool", prompt * 3, tool_call_id=call.id, name=call.name, is_error=draw.random() < 0.05)
+    answer = " ".join(draw.choices(WORDS, k=60))
+    yield Message("assistant", answer, turn=Turn(model="m", stop_reason="stop", usage=usage))
+    yield End("failed", "timeout", error="no reply") if draw.random() < 0.01 else End("completed", "stop", answer)
+
+
+def large_run(folder, episodes):
+    """Prompts and answers of about 500 characters, and two scores, of which one has no two values alike."""
+    if folder.exists():
+        return folder
+    writer, draw = RunWriter(folder, {"source": "import", "model": folder.name}), random.Random(folder.name)
+    for number in range(episodes // ROLLOUTS):
+        same = random.Random(number)
+        prompt, chance = " ".join(same.choices(WORDS, k=60)), same.betavariate(0.6, 0.4)
+        task = writer.task({"id": f"q{number}", "prompt": prompt, "metadata": {"subject": f"s{number % 57}"}})
+        for _ in range(ROLLOUTS):
+            entry = writer.begin(task, episode := Episode())
+            episode.model, episode.seconds = "m", draw.lognormvariate(3, 0.6)
+            for step in steps(draw, prompt):
+                writer.append(entry, episode, step)
+            if episode.status == "completed":
+                writer.score(entry, "exact", Score(float(draw.random() < chance)))
+                writer.score(entry, "judge", Score(draw.random(), prompt))
+        if number % 500 == 0:
+            writer.flush()
+    writer.close()
+    return folder
+
+
+def measure(*arguments):
+    runs = []
+    for _ in range(3):
+        started = time.perf_counter()
+        _, status, used = os.wait4(subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.DEVNULL).pid, 0)
+        assert status == 0
+        runs.append((time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024))
+    name = " ".join(argument.name if isinstance(argument, Path) else argument for argument in arguments)
+    print("| `{}` | {:.1f} | {:.1f} | {:.0f} |".format(name, *sorted(runs)[1]), flush=True)
+
+
+if __name__ == "__main__":
+    a, b = (large_run(Path(sys.argv[1], name), int(sys.argv[2]) if sys.argv[2:] else 100_000) for name in "AB")
+    print("| Command | Seconds | CPU seconds | MiB |\n|---|---:|---:|---:|")
+    measure("report", a)
+    measure("report", a, "--by", "subject")
+    measure("compare", a, b)
