@@ -11,15 +11,15 @@ import argparse
 import json
 import random
 import re
-import string
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from agent_runtime import Agent, Episode, Model, Tool, run_batch_sync
+from agent_runtime.scorers.answers import exact, f1, words
+from agent_runtime.scorers.targets import accepted
 from agent_runtime_tools.corpus import toolkit
 
 Question = dict[str, Any]
@@ -38,24 +38,10 @@ def recall(search: Tool, questions: list[Question], k: int) -> float:
     return fmean(map(share, questions))
 
 
-def words(text: str) -> list[str]:
-    """Without case, punctuation and articles, as SQuAD and HotpotQA compare answers."""
-    plain = text.lower().translate(str.maketrans("", "", string.punctuation))
-    return [word for word in plain.split() if word not in ("a", "an", "the")]
-
-
-def scores(answer: str, accepted: list[str]) -> dict[str, float]:
-    given, targets = words(answer), [words(text) for text in accepted]
-
-    def f1(target: list[str]) -> float:
-        shared = (Counter(given) & Counter(target)).total()
-        return 2 * shared / (len(given) + len(target)) if shared else 0.0
-
-    return {
-        "exact": float(given in targets),
-        "f1": max(map(f1, targets)),
-        "contained": float(any(f" {' '.join(target)} " in f" {' '.join(given)} " for target in targets)),
-    }
+def contained(episode: Episode) -> bool:
+    """Whether the answer holds a target, both normalised as for `exact`."""
+    given = f" {' '.join(words(episode.answer or ''))} "
+    return any(f" {' '.join(words(target))} " in given for target in accepted(episode))
 
 
 def searched(episode: Episode) -> bool:
@@ -65,10 +51,10 @@ def searched(episode: Episode) -> bool:
 def measure(name: str, agent: Agent, questions: list[Question], out: Path, concurrency: int) -> None:
     tasks = [{"id": q["id"], "prompt": q["question"], "target": [q["answer"], *q["answer_aliases"]]} for q in questions]
     start = time.monotonic()
-    run = run_batch_sync(agent, tasks, out=out / name, concurrency=concurrency)
+    run = run_batch_sync(agent, tasks, out=out / name, concurrency=concurrency, score=[exact, f1, contained])
     # A failure of the infrastructure is not a wrong answer; running into a limit is.
     episodes = [episode for episode in run if episode.status != "failed"]
-    rows = [scores(episode.answer or "", episode.task["target"]) for episode in episodes if episode.task]
+    rows = [episode.scores for episode in episodes if episode.scores]
     means = "  ".join(f"{score} {fmean(row[score] for row in rows):.3f}" for score in rows[0]) if rows else "no scores"
     print(
         f"{name}: {means}  searched in {sum(map(searched, episodes))} of {len(episodes)}  "

@@ -116,7 +116,12 @@ def test_choice():
 
 def test_choice_does_not_guess_what_a_number_stands_for():
     assert choice(answered("C", 2, choices=[1, 2, 3])).value == 1
-    for episode in (answered("B", 1), answered("B", 4, **FRUIT), answered("B", "2", choices=[1, 2, 3])):
+    for episode in (
+        answered("B", 1),
+        answered("B", 4, **FRUIT),
+        answered("E", "E", **FRUIT),
+        answered("B", "2", choices=[1, 2, 3]),
+    ):
         with pytest.raises(UsageError, match="cannot tell which option"):
             choice(episode)
 

@@ -16,7 +16,7 @@ sympy: Any = importlib.import_module("sympy")
 
 
 def read_arithmetic(text: str, *_: object, **__: object) -> Any:
-    """Stands in for SymPy's parser, which hands its text to Python's eval. It knows only numbers and + - * / **."""
+    """Stands in for SymPy's parser, which hands its text to Python's eval. It knows numbers, names and operators."""
     text = text.strip()
     add, multiply, power = (functools.partial(kind, evaluate=False) for kind in (sympy.Add, sympy.Mul, sympy.Pow))
 
@@ -26,6 +26,8 @@ def read_arithmetic(text: str, *_: object, **__: object) -> Any:
                 return sympy.Integer(value)
             case ast.Constant(float()):
                 return sympy.Float(ast.get_source_segment(text, node))
+            case ast.Name(name):  # SymPy names its own units this way
+                return sympy.Symbol(name)
             case ast.UnaryOp(ast.UAdd(), operand):
                 return build(operand)
             case ast.UnaryOp(ast.USub(), operand):
@@ -62,7 +64,7 @@ def main() -> None:
     library = load_math_verify()
     # Its own time-outs count the clock, so a busy machine would change verdicts, and they cannot stop C code.
     parse = functools.lru_cache(maxsize=64)(functools.partial(library.parse, parsing_timeout=None))
-    parse("$1$")  # compiles its patterns, at no answer's expense
+    library.verify(parse("$x^2-1$"), parse("$x+1$"), timeout_seconds=None)  # its late imports are no answer's expense
     if sys.platform == "linux":
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         allowed = MAX_MEMORY_BYTES if soft == resource.RLIM_INFINITY else min(MAX_MEMORY_BYTES, soft)

@@ -26,7 +26,8 @@ def listed_options(episode: Episode) -> list[str]:
 
 
 def target_letter(target: str, options: list[str], *, is_position: bool) -> str:
-    if named := _ALONE.fullmatch(target) or _LABEL.match(target):
+    named = _ALONE.fullmatch(target) or _LABEL.match(target)
+    if named and named[1].upper() in ascii_uppercase[: len(options) or None]:
         return named[1].upper()
     readings = {ascii_uppercase[n] for n in range(len(options)) if target == str(n)}
     if not is_position:
