@@ -80,6 +80,7 @@ class Agent:
         self._limits = Limits(**{name: self._options[name] for name in Limits.__struct_fields__})
         self._view_rules = ViewRules(**{name: self._options[name] for name in ViewRules.__struct_fields__})
         self._last_turn = LAST_TURN_PROMPT if last_turn is True else last_turn or ""
+        self._user_model: Model | None = None  # a scenario's simulated user
         if max_cost:
             self._require_prices()
 
@@ -142,7 +143,7 @@ class Agent:
     def _models(self) -> list[Model]:
         """Every model that an episode is known to be able to use."""
         of_tools = (model for agent in self._family() for tool in agent.tools for model in tool._option_values(Model))
-        firsts = (*(agent.model for agent in self._family()), *of_tools)
+        firsts = (*(agent.model for agent in self._family()), *of_tools, *filter(None, [self._user_model]))
         return [model for first in firsts for model in (first, *first._fallbacks)]
 
     def _require_prices(self) -> None:

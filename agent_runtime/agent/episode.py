@@ -10,7 +10,8 @@ from msgspec.structs import asdict, replace
 from agent_runtime.agent.projection import project
 from agent_runtime.agent.repeats import RepeatWatch
 from agent_runtime.agent.scores import Score
-from agent_runtime.agent.steps import ChildStep, End, Status, Step, ToolStarted, ToolTurn, View, innermost
+from agent_runtime.agent.state import apply
+from agent_runtime.agent.steps import ChildStep, End, StateChanged, Status, Step, ToolStarted, ToolTurn, View, innermost
 from agent_runtime.dialects import get_dialect
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import CHARS_PER_TOKEN, Json, Message, Tokens, ToolCall, ToolSpec, Turn, Usage, to_plain
@@ -37,6 +38,7 @@ class Episode:
         self.output: Any = None  # the answer as the type that the agent asked for
         self.subagents: dict[str, Episode] = {}  # by the id of the call that started each
         self.workspace: Path | None = None
+        self.state: Json | None = None  # the tools', in a scenario
 
         self._end: End | None = None
         self._views: list[tuple[int, View]] = []  # each with the number of messages before it
@@ -125,7 +127,7 @@ class Episode:
             "views": [{"from": at} | _untagged(view) for at, view in self._views],
             "tool_turns": [{"call_id": step.call_id, "reply": step.reply.to_dict()} for step in self._tool_turns],
             "subagents": {call_id: child.to_dict() for call_id, child in self.subagents.items()},
-        }
+        } | ({} if self.state is None else {"state": self.state})
 
     def __repr__(self) -> str:
         return f"Episode(id={self.id!r}, status={self.status!r}, turns={self.turns}, answer={self.answer!r:.80})"
@@ -149,6 +151,8 @@ class Episode:
             self._add_child_step(step)
         elif isinstance(step, End):
             self._end = step
+        elif isinstance(step, StateChanged):
+            self.state = apply(step, self.state or {})
         self._count(step)
 
     def _count(self, step: Step) -> None:

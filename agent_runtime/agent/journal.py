@@ -10,19 +10,23 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent_runtime.agent.director import Director
 from agent_runtime.agent.episode import Episode
-from agent_runtime.agent.steps import ChildStep, Step, ToolStarted, ToolTurn
+from agent_runtime.agent.steps import ChildStep, End, Step, ToolStarted, ToolTurn
 from agent_runtime.agent.workspace import workspace_of
 from agent_runtime.errors import ModelError, ToolError, UsageError
 from agent_runtime.events import MessageAdded, ModelEvent
-from agent_runtime.messages import Message, ToolCall
+from agent_runtime.messages import Json, Message, Setup, ToolCall
 from agent_runtime.models.inputs import Prompt, as_messages
 from agent_runtime.models.model import Model, as_model
-from agent_runtime.registry.context import Halt, Scope
-from agent_runtime.registry.results import result_message
+from agent_runtime.registry.context import ModelFailure, Scope
+from agent_runtime.registry.results import result_message, shortened
+from agent_runtime.registry.tool import Tool
 
 if TYPE_CHECKING:
     from agent_runtime.agent.agent import Agent
+
+EXCERPT_CHARS = 1000
 
 
 class Finished(Struct, frozen=True):
@@ -43,12 +47,21 @@ class Recorder(Protocol):
         """Called before new work starts. It may raise Halt, which leaves the episode unfinished and loses nothing."""
 
 
-class ModelFailure(Halt):
-    """A model that a tool relies on is down. The episode fails, so that it is resumed and not scored."""
+class Playback(Protocol):
+    """Answers from a recorded episode in place of the models. A request that differs raises ModelFailure."""
 
-    def __init__(self, kind: str, message: str, model: str) -> None:
-        super().__init__(message)
-        self.kind, self.model = kind, model
+    def turn(self, journal: "Journal", setups: Sequence[Setup], view_is_due: bool) -> list[Step]:
+        """The agent's next turn, after the views that came before it."""
+
+    def tool_turn(self, call: ToolCall, request: str, excerpt: str, setup: Setup) -> Message: ...
+
+    def result(self, call: ToolCall, ran_with: Json) -> list[Step]:
+        """A call's own turns and then its result, if it has one."""
+
+    def child(self, call_id: str) -> "Playback": ...
+
+    def checked(self, episode: Episode, end: End) -> End:
+        """The end, or a failure if it comes too soon."""
 
 
 class Journal(Scope):
@@ -62,6 +75,8 @@ class Journal(Scope):
         workspaces: Path | None = None,
         capped: bool = False,
         parent: "tuple[Journal, str] | None" = None,
+        director: Director | None = None,
+        playback: Playback | None = None,
     ) -> None:
         super().__init__(episode.id, episode.task, episode.messages)
         self.agent, self.episode, self.listener = agent, episode, listener
@@ -71,6 +86,13 @@ class Journal(Scope):
         self.tool_cache = agent._tool_cache or (above.tool_cache if above else None)
         self.before_call = agent._before_call or (above.before_call if above else None)
         self.needs_prices: bool = bool(capped or agent._limits.max_cost or (above and above.needs_prices))
+        self.director: Director | None = above.director if above else director
+        self.playback: Playback | None = playback
+        if parent and parent[0].playback:
+            self.playback = parent[0].playback.child(parent[1])
+        self.one_at_a_time = bool(self.director)  # or a result would be stored with another call's half-made changes
+        if self.director:
+            self.state = self.director.state()
         self._paid_for = list(episode._tool_turns)  # by calls that were interrupted
         self.closed = False
         self.restart_clock()
@@ -112,7 +134,19 @@ class Journal(Scope):
         return self._recorder.record(episode, step) if self._recorder else None
 
     def add(self, message: Message) -> Awaitable[None]:
+        if self.director and message.role == "tool":
+            self.director.store_state(self)
         return self.record(message)
+
+    def ready_result(self, tool: Tool, call: ToolCall, arguments: Json) -> Message | None:
+        if self.director and (canned := self.director.result(tool, call, arguments)):
+            return canned
+        if self.playback and tool.cacheable and tool.function and (steps := self.playback.result(call, arguments)):
+            for step in steps[:-1]:
+                self._write(step)
+            assert isinstance(steps[-1], Message)
+            return steps[-1]
+        return None
 
     async def refuse(self, calls: Sequence[ToolCall], why: str) -> None:
         await self.record(*(result_message(call, why, is_error=True, injected="no_result") for call in calls))
@@ -140,14 +174,18 @@ class Journal(Scope):
             raise ToolError(f"The tool needs a model, and the episode has reached its limit ({limit}).")
         if self.needs_prices:
             chosen._require_prices()
+        excerpt = shortened("\n".join(f"{message.role}: {message.text}" for message in messages), EXCERPT_CHARS)
         try:
-            reply = await chosen.generate(messages)
+            if self.playback:
+                reply = self.playback.tool_turn(call, request, excerpt, chosen._plan((), {}).setup)
+            else:
+                reply = await chosen.generate(messages)
         except ModelError as error:
             if error.kind in ("bad_request", "context_overflow"):
                 raise
             raise ModelFailure(error.kind, str(error), chosen.name) from None
         self._require_open()
-        await self.record(ToolTurn(call.id, request, replace(reply, native=None)))
+        await self.record(ToolTurn(call.id, request, replace(reply, native=None), excerpt))
         return reply
 
     def _require_open(self) -> None:

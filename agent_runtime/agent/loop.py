@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_runtime.agent.episode import Episode
-from agent_runtime.agent.journal import Journal, ModelFailure
+from agent_runtime.agent.journal import Journal
 from agent_runtime.agent.limits import LIMIT_NAMES
 from agent_runtime.agent.repeats import NUDGE
 from agent_runtime.agent.steps import End
@@ -18,6 +18,7 @@ from agent_runtime.concurrency import in_thread
 from agent_runtime.errors import ContextOverflowError, ModelError, StoreError
 from agent_runtime.logs import log, log_position
 from agent_runtime.messages import Message, ToolCall
+from agent_runtime.registry.context import ModelFailure
 
 MAX_ANSWER_CORRECTIONS = 2
 _REJECTED = "Your answer was not accepted. Check it, and answer again."
@@ -39,11 +40,14 @@ class Loop:
         try:
             if files:
                 await in_thread(copy_attachments, files, journal.workspace())
-            await journal.record(*opening)  # all or nothing: half an opening could not be resumed
-            if not (transport := self._agent.model._transport).ready:
+            state = journal.director.opening() if journal.director else ()
+            await journal.record(*opening, *state)  # all or nothing: half an opening could not be resumed
+            if not (journal.playback or (transport := self._agent.model._transport).ready):
                 await transport.warm_up()
                 journal.restart_clock()  # loading a model is not the episode's time
             end = await self._run_to_end()
+            if journal.playback:
+                end = journal.playback.checked(episode, end)
             journal.closed = True
             await journal.record(replace(end, discarded=self._turns.unbilled))
             log("info", "episode_end", status=end.status, stop_reason=end.stop_reason, error=end.error)
@@ -117,7 +121,8 @@ class Loop:
         if reply.turn.stop_reason != "stop":
             return End("limit", reply.turn.stop_reason, answer or None)
         if not correction:
-            return End("completed", "answer", answer)
+            end, director = End("completed", "answer", answer), self._journal.director
+            return await director.after_answer(self._journal, end) if director else end
         if self._episode._injected_since_user.count("invalid_answer") >= MAX_ANSWER_CORRECTIONS:
             return End("limit", "invalid_answer")
         await self._journal.add(Message("user", correction, injected="invalid_answer"))

@@ -1,6 +1,6 @@
 """The steps of an episode's log, beside its messages."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -16,11 +16,24 @@ class ToolStarted(Struct, frozen=True, tag="tool_started"):
 
 
 class ToolTurn(Struct, frozen=True, tag="tool_turn"):
-    """A model's reply to a tool's own request, which `request` identifies by a digest."""
+    """A model's reply to a tool's own request, or a simulated user's. `request` is a digest of what was asked."""
 
     call_id: str
     request: str
     reply: Message
+    excerpt: str = ""  # of the request, for a replay to show what differs
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    path: tuple[str | int, ...]
+    value: Any = None
+    removed: bool = False
+
+
+class StateChanged(Struct, frozen=True, tag="state"):
+    """The tools' state at the start of a scenario, or what a call did to it."""
+
+    changes: tuple[Change, ...]
 
 
 class View(Struct, frozen=True, kw_only=True, omit_defaults=True, tag="view"):
@@ -57,7 +70,7 @@ class ChildStep(Struct, frozen=True, tag="child"):
     seconds: float
 
 
-Step = Message | ToolStarted | ToolTurn | View | End | ChildStep
+Step = Message | ToolStarted | ToolTurn | StateChanged | View | End | ChildStep
 
 
 def innermost(step: Step) -> Step:

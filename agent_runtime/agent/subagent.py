@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from agent_runtime.agent.journal import Journal, ModelFailure
+from agent_runtime.agent.journal import Journal
 from agent_runtime.agent.loop import Loop
 from agent_runtime.errors import ToolError
-from agent_runtime.registry.context import ToolContext
+from agent_runtime.registry.context import ModelFailure, ToolContext
 
 if TYPE_CHECKING:
     from agent_runtime.agent.agent import Agent

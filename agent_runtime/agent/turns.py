@@ -11,7 +11,7 @@ from agent_runtime.agent.views import Views
 from agent_runtime.errors import ContextOverflowError
 from agent_runtime.events import Restarted
 from agent_runtime.logs import log, log_position
-from agent_runtime.messages import Message, Usage
+from agent_runtime.messages import Message, Setup, Usage
 from agent_runtime.models.conversation import Conversation
 
 MAX_VIEW_CHANGES = 12  # for one turn
@@ -21,6 +21,7 @@ class Turns:
     def __init__(self, journal: Journal, params: Mapping[str, Any]) -> None:
         agent = journal.agent
         self._journal, self._episode = journal, journal.episode
+        self._params = params
         self._conversation = Conversation(agent.model, agent._specs, params)
         self._views = Views(agent._view_rules, journal.episode)
         self._has_rules = bool(agent._view_rules.keep_results or agent._view_rules.summarizes)
@@ -35,11 +36,14 @@ class Turns:
         episode, journal = self._episode, self._journal
         journal.checkpoint()
         log_position.set((episode.id, episode.turns + 1))
+        # A forced call is forced once; otherwise the model could never answer.
+        choice = "none" if not may_call else "auto" if self._forces_call and episode._turns_since_user else None
+        if journal.playback:
+            due = self._has_rules and await self._views.due(_no_summary)
+            return await journal.record(*journal.playback.turn(journal, self._setups(choice), bool(due)))
         if self._has_rules and (view := await self._views.due(self._summarize)):
             await journal.record(view)
             journal.checkpoint()
-        # A forced call is forced once; otherwise the model could never answer.
-        choice = "none" if not may_call else "auto" if self._forces_call and episode._turns_since_user else None
         changes = 0
         while True:
             try:
@@ -56,7 +60,16 @@ class Turns:
             log("info", "turn", model=turn.model, stop_reason=turn.stop_reason, calls=len(reply.tool_calls))
         if episode._views:
             reply = self._with_unused_ids(reply)
-        await journal.record(episode._with_shared_prefix(reply))
+        return await journal.record(episode._with_shared_prefix(reply))
+
+    def _setups(self, choice: str | None) -> list[Setup]:
+        """What a request to the model, and to each of its fallbacks, would be made with."""
+        agent, setups = self._journal.agent, []
+        for model in (agent.model, *agent.model._fallbacks):
+            params = {k: v for k, v in self._params.items() if model is agent.model or k != "extra_body"}
+            forced = {"tool_choice": choice} if choice and not model._dialect else {}
+            setups.append(model._plan(agent._specs, params | forced).setup)
+        return setups
 
     async def _summarize(self, messages: Sequence[Message]) -> Message:
         return await self._ask(messages, None, "none")
@@ -74,3 +87,7 @@ class Turns:
         used = self._episode._call_ids
         calls = (replace(call, id=secrets.token_hex(5)[:9]) if call.id in used else call for call in reply.tool_calls)
         return replace(reply, tool_calls=tuple(calls))
+
+
+async def _no_summary(messages: Sequence[Message]) -> Message:
+    return Message("assistant")

@@ -4,22 +4,34 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_runtime.concurrency import as_async
 from agent_runtime.logs import log
-from agent_runtime.messages import Message, ToolCall
+from agent_runtime.messages import Json, Message, ToolCall
 from agent_runtime.registry.cache import ToolCache
+
+if TYPE_CHECKING:
+    from agent_runtime.registry.tool import Tool
 
 
 class Halt(BaseException):
     """Stops the episode from inside a tool and leaves the call pending. Not an Exception, which tools may catch."""
 
 
+class ModelFailure(Halt):
+    """A model that a tool relies on is down. The episode fails, so that it is resumed and not scored."""
+
+    def __init__(self, kind: str, message: str, model: str) -> None:
+        super().__init__(message)
+        self.kind, self.model = kind, model
+
+
 class Scope(ABC):
     """The loop's side of a tool call, for as long as it works on one episode."""
 
     tool_cache: ToolCache | None
+    one_at_a_time: bool  # whether every tool is run as a sequential one
     before_call: Callable[[ToolCall, "ToolContext"], Awaitable[Any]] | None
 
     def __init__(self, episode_id: str, task: Mapping[str, Any] | None, messages: Sequence[Message]) -> None:
@@ -28,6 +40,10 @@ class Scope(ABC):
         self.messages = messages
         self.state: dict[str, Any] = {}
         self.cleanups: list[Callable[[], Awaitable[object]]] = []
+
+    @abstractmethod
+    def ready_result(self, tool: "Tool", call: ToolCall, arguments: Json) -> Message | None:
+        """A result that stands in for running the tool."""
 
     @abstractmethod
     async def starting(self, call: ToolCall) -> None:
@@ -80,7 +96,7 @@ class ToolContext:
 
     @property
     def state(self) -> dict[str, Any]:
-        """Shared by the episode's tools. It is not stored, so it starts empty when an episode is continued."""
+        """Shared by the episode's tools. Only a scenario stores it; otherwise a continued episode finds it empty."""
         return self._scope.state
 
     @property

@@ -38,7 +38,7 @@ class Dispatcher:
         if len(calls) == 1:
             return await self._answer(calls[0], scope)
         for sequential, stretch in itertools.groupby(calls, self._is_sequential):
-            if sequential:
+            if sequential or scope.one_at_a_time:
                 for call in stretch:
                     await self._answer(call, scope)
                 continue
@@ -58,13 +58,14 @@ class Dispatcher:
         except Exception as error:
             result = _failure(call, error)
         else:
-            if tool.function is None:
+            if ready := scope.ready_result(tool, call, call.arguments or {} if changed is None else changed):
+                result = ready
+            elif tool.function is None:
                 return
-            context = ToolContext(scope, call)
-            if tool.cacheable and (cache := scope.tool_cache):
-                result = await _through_cache(cache, tool, keywords, context)
+            elif tool.cacheable and (cache := scope.tool_cache):
+                result = await _through_cache(cache, tool, keywords, ToolContext(scope, call))
             else:
-                result = await _execute(tool, keywords, context)
+                result = await _execute(tool, keywords, ToolContext(scope, call))
             if changed is not None:
                 result = replace(result, ran_with=changed)
         log("info", "tool_result", tool=call.name, is_error=result.is_error, seconds=time.monotonic() - started)

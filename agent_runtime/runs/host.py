@@ -7,9 +7,11 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
+from agent_runtime.agent.director import Director
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.journal import Journal
 from agent_runtime.agent.loop import Loop
+from agent_runtime.agent.scenario import is_scenario
 from agent_runtime.agent.steps import End, Step
 from agent_runtime.logs import log
 from agent_runtime.messages import well_formed
@@ -103,8 +105,15 @@ class Host:
             if not episode.messages:
                 files = self._agents.files_of(task)
                 opening = agent._opening(episode, task.get("messages") or task["prompt"], None, files)
-            workspaces, capped = self._agents.folders.workspaces, self._agents.needs_prices
-            journal = Journal(agent, episode, recorder=self, workspaces=workspaces, capped=capped)
+            journal = Journal(
+                agent,
+                episode,
+                recorder=self,
+                workspaces=self._agents.folders.workspaces,
+                capped=self._agents.needs_prices,
+                director=Director(episode) if is_scenario(task) else None,
+                playback=self._agents.recording and self._agents.recording.playback(episode),
+            )
             await Loop(journal, params).run(opening, files)
         except _Drained:
             pass

@@ -18,6 +18,7 @@ from agent_runtime.agent.agent import Agent
 from agent_runtime.dialects import register_dialect, registered_dialects
 from agent_runtime.errors import UsageError
 from agent_runtime.registry.loading import TOOL_FILE_PREFIX, import_file
+from agent_runtime.runs.database import FILE_NAME
 from agent_runtime.runs.task_agents import TaskAgents
 
 MAX_SOURCE_BYTES = 32 * 2**20
@@ -42,7 +43,8 @@ def pack(source: AgentSource, agents: TaskAgents, *, same_machine: bool) -> Ship
     import cloudpickle
 
     try:
-        pickled = cloudpickle.dumps((source, agents.models, agents.folders, agents.needs_prices, registered_dialects()))
+        settings = agents.models, agents.folders, agents.needs_prices, agents.recording
+        pickled = cloudpickle.dumps((source, *settings, registered_dialects()))
     except Exception as error:
         raise UsageError(
             f"the agent cannot be sent to workers ({error}). Pass a function that builds it, "
@@ -66,6 +68,8 @@ def pack(source: AgentSource, agents: TaskAgents, *, same_machine: bool) -> Ship
 def _shared_paths(agents: TaskAgents) -> dict[str, str]:
     """Paths that prove a shared file system to a worker, with what needs one."""
     paths = {str(agents.an_attachment): "the tasks' attachments"} if agents.an_attachment else {}
+    if agents.recording:
+        paths[str(agents.recording.folder / FILE_NAME)] = "the recording"
     if any(tool.workspace for tool in agents.agent.tools):
         root = agents.agent._workspaces or agents.folders.workspaces
         root.mkdir(parents=True, exist_ok=True)
@@ -108,11 +112,11 @@ def unpack(shipment: Shipment) -> TaskAgents:
         sys.path.append(str(folder))
     for file in shipment.tool_files:
         import_file(Path(file))
-    agent, models, folders, needs_prices, dialects = pickle.loads(shipment.agents)
+    agent, models, folders, needs_prices, recording, dialects = pickle.loads(shipment.agents)
     for dialect in dialects:
         register_dialect(dialect)
     agents = TaskAgents(agent if isinstance(agent, Agent) else agent(), models.get, folders)
-    agents.needs_prices = needs_prices
+    agents.needs_prices, agents.recording = needs_prices, recording
     for model_name in (None, *models):
         agents.require_ready(agents.for_task({"model": model_name})[0])
     return agents

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.scenario import check_tool_names, is_scenario
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.inputs import as_messages
@@ -17,6 +18,7 @@ from agent_runtime.models.params import SECRET_PARAMS, check_params
 from agent_runtime.models.profiles import providers, split_name
 from agent_runtime.options import suggestion
 from agent_runtime.registry.tool import as_tools
+from agent_runtime.runs.replay import Recording
 
 _FOR_ANY_PROVIDER = ("stream", "max_retries", "timeouts", "record_tokens", "record_raw")
 
@@ -34,17 +36,24 @@ class TaskAgents:
         self.models: dict[str, Model] = {}  # those that tasks have named
         self._find_model = find_model
         self.needs_prices = False
+        self.recording: Recording | None = None  # which answers in place of every model
         self._agent_for = functools.lru_cache(maxsize=256)(self._new_agent)
         self.require_ready = functools.lru_cache(maxsize=256)(self._check_agent)
 
     def for_task(self, task: Json, rollout: int = 0) -> tuple[Agent, Mapping[str, Any]]:
         tools = msgspec.json.encode(task["tools"]) if "tools" in task else None
-        agent = self._agent_for(task.get("model"), tools)
+        user = task["script"].get("user") if "script" in task else None
+        agent = self._agent_for(task.get("model"), tools, user.get("model") or "" if isinstance(user, dict) else None)
         params: Json = dict(check_params(task["params"], "params")) if "params" in task else {}
         # With one seed, a task's rollouts would all be the same.
         if rollout and (seed := params.get("seed", agent.model._params.get("seed"))) is not None:
             params["seed"] = seed + rollout
         return agent, params
+
+    async def warm_up(self) -> None:
+        for model in () if self.recording else (self.agent.model, *self.models.values()):
+            if not model._transport.ready:
+                await model._transport.warm_up()
 
     def files_of(self, task: Json) -> list[Path]:
         return [self.folders.attachments / str(file) for file in task.get("files", ())]
@@ -53,6 +62,8 @@ class TaskAgents:
         """Raises now whatever running the task would raise before its first request."""
         agent, params = self.for_task(task)
         self.require_ready(agent)
+        if is_scenario(task):
+            check_tool_names(task, (spec for member in agent._family() for spec in member._specs))
         if files := self.files_of(task):
             agent._check_files(files)
             self.an_attachment = files[0]
@@ -69,15 +80,23 @@ class TaskAgents:
         if "messages" not in task:
             as_messages(task["prompt"])
 
-    def _new_agent(self, model_name: str | None, tools: bytes | None) -> Agent:
-        changes: Json = {}
-        if model_name:
-            if model_name not in self.models:
-                self.models[model_name] = self._find_model(model_name) or _variant(self.agent.model, model_name)
-            changes["model"] = self.models[model_name]
+    def _new_agent(self, model_name: str | None, tools: bytes | None, user_model: str | None) -> Agent:
+        """A simulated user that names no model, as "", is played by the run's."""
+        changes: Json = {"model": self._named(model_name)} if model_name else {}
         if tools is not None:
             changes["tools"] = as_tools([self._tool(entry) for entry in msgspec.json.decode(tools)])
-        return self.agent._with(**changes) if changes else self.agent
+        agent = self.agent._with(**changes) if changes or user_model is not None else self.agent
+        if user_model is not None:
+            agent._user_model = self._named(user_model) if user_model else self.agent.model
+            agent._user_model._plan((), {})
+            if agent._limits.max_cost:
+                agent._require_prices()
+        return agent
+
+    def _named(self, name: str) -> Model:
+        if name not in self.models:
+            self.models[name] = self._find_model(name) or _variant(self.agent.model, name)
+        return self.models[name]
 
     def _check_agent(self, agent: Agent) -> None:
         for model in agent._models():
@@ -85,8 +104,9 @@ class TaskAgents:
                 (member for member in agent._family() if model in (member.model, *member.model._fallbacks)), None
             )
             plan = model._plan(owner._specs if owner else (), {})
-            model._require_key(plan)
-            model._new_history(plan)
+            if not self.recording:
+                model._require_key(plan)
+                model._new_history(plan)
         if self.needs_prices:
             agent._require_prices()
 

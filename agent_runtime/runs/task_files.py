@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from agent_runtime.errors import UsageError
 from agent_runtime.options import import_extra
+from agent_runtime.runs.scenario_files import MAX_FILE_CHARS, SUFFIXES, scenario_files, scenario_rows
 
 MAX_ROW_CHARS = 64 * 2**20
 MAX_HEADER_CHARS = 100_000
@@ -33,14 +34,31 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 def read_rows(path: Path, columns: Collection[str], encoding: str | None = None) -> Rows:
     """`columns` are the lower-case names by which a table's header is recognised."""
+    if not path.is_dir():
+        yield from _file_rows(path, Path(path.name), columns, encoding)
+        return
+    for file in scenario_files(path):
+        name = file.relative_to(path)
+        try:
+            for place, row in _file_rows(file, name, columns, encoding):
+                yield f"{name}, {place}", row
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+
+
+def attachments_folder(tasks: Path) -> Path:
+    """What the `files` of the tasks there are relative to."""
+    return tasks if tasks.is_dir() else tasks.parent
+
+
+def _file_rows(path: Path, name: Path, columns: Collection[str], encoding: str | None) -> Rows:
     suffix = path.suffix.lower()
-    if path.is_dir():
-        raise UsageError("it is a folder, not a file of tasks")
     if suffix in _PARQUET:
         yield from _parquet_rows(path)
         return
-    if suffix not in (*_JSON, *_TABLE, *_TEXT):
-        raise UsageError("tasks are read from .jsonl, .json, .csv, .tsv, .parquet and .txt files; save it as one")
+    if suffix not in (*_JSON, *_TABLE, *_TEXT, *SUFFIXES):
+        kinds = ".jsonl, .json, .csv, .tsv, .parquet, .txt, .yaml and .toml"
+        raise UsageError(f"tasks are read from {kinds} files; save it as one")
     with path.open("rb") as raw:
         start = raw.peek(4)[:4]
         if start == b"PK\3\4":
@@ -52,6 +70,8 @@ def read_rows(path: Path, columns: Collection[str], encoding: str | None = None)
         try:
             if suffix in _JSON:
                 yield from _JsonReader(file.read).rows()
+            elif suffix in SUFFIXES:
+                yield from scenario_rows(_checked(file.read(MAX_FILE_CHARS + 1), 1), name)
             elif suffix in _TABLE:
                 yield from _table_rows(_lines(file), columns)
             else:

@@ -1,5 +1,7 @@
 """Turns users' rows into tasks."""
 
+import contextlib
+import difflib
 import hashlib
 import math
 import re
@@ -8,9 +10,12 @@ from typing import Any
 
 import msgspec
 
+from agent_runtime.agent.scenario import SCENARIO_KEYS, read_expectations, read_script
+from agent_runtime.agent.state import MAX_DEPTH, is_json
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Json, Message, Text
-from agent_runtime.options import check_keys
+from agent_runtime.options import check_keys, suggestion
+from agent_runtime.runs.scenario_files import ScenarioRow
 
 _ALIASES = {
     "id": ("id",),
@@ -21,6 +26,8 @@ _ALIASES = {
     "files": ("files",),
     "model": ("model",),
     "params": ("params",),
+    "script": ("script",),
+    "expect": ("expect",),
 }
 _STRUCTURED = {"messages": list, "tools": list, "files": list, "params": dict}
 # LaTeX's \boxed{answer} is no placeholder: filling it would hand the model the target.
@@ -63,18 +70,26 @@ class TaskReader:
                 raise UsageError(
                     f"both {filled[0]!r} and {filled[1]!r} could be the {field}; choose with --{field}-field"
                 )
-            if filled:
+            if filled and field in SCENARIO_KEYS:
+                if (part := _scenario_part(field, row[filled[0]], isinstance(row, ScenarioRow))) is not None:
+                    task[field] = part
+                    del rest[filled[0]]
+            elif filled:
                 task[field] = _typed(field, rest.pop(filled[0]))
         if isinstance(task.get("prompt"), list) and "messages" not in task:
             task["messages"] = task.pop("prompt")
         own = rest.pop("metadata") if isinstance(rest.get("metadata"), Mapping) else {}
         if metadata := {**own, **{str(key): value for key, value in rest.items() if not _is_blank(value)}}:
             task["metadata"] = metadata
+        if isinstance(row, ScenarioRow) or "script" in task or "expect" in task:
+            self._finish_scenario(task, row, rest)
 
         if made_id := task["id"] is None:
             # The target stays out, so that correcting one does not make a new task that is paid for again.
             content = [task.get(field) for field in ("prompt", "messages", "tools", "files", "model", "params")]
-            task["id"] = hashlib.sha256(encode_task(content if any(content[:2]) else metadata)).hexdigest()[:12]
+            identity = content if any(content[:2]) else metadata
+            encoded = encode_task([identity, task["script"]] if "script" in task else identity)
+            task["id"] = hashlib.sha256(encoded).hexdigest()[:12]
         if self._template:
             task.pop("messages", None)
             task["prompt"] = self._render({**task, **own, **row})
@@ -86,6 +101,30 @@ class TaskReader:
             wanted, found = " or ".join(self._aliases["prompt"]), ", ".join(map(str, row)) or "none"
             raise UsageError(f"it has no {wanted} (its fields: {found:.300}); name another with --prompt-field")
         return task, made_id
+
+    def _finish_scenario(self, task: Json, row: Mapping[Any, Any], rest: Mapping[Any, Any]) -> None:
+        """In a scenario's own file every stray key is a typo; in a data set's row, only one that is nearly ours."""
+        strict = isinstance(row, ScenarioRow) and not self._template
+        names = {str(key).strip().lower() for key in row}
+        if strict and "answer" in names and names & SCENARIO_KEYS.keys():
+            raise UsageError("'answer' goes under 'expect'; for another scorer's right answer, write 'target'")
+        if strict and "expect" in names and "expect" not in task and self._aliases["expect"]:
+            read_expectations({"expect": {}})
+        for key, value in rest.items():
+            if (name := str(key).strip().lower()) in (*_ALIASES, *self.columns, "description", "metadata"):
+                continue
+            if strict or any(_is_near(name, [f]) and _scenario_part(f, value, False) for f in SCENARIO_KEYS):
+                homes = [f"Put it under {field!r}." for field, keys in SCENARIO_KEYS.items() if name in keys]
+                hint = homes[0] if homes else suggestion(name, [*_ALIASES, "description", "metadata"])
+                raise UsageError(f"unknown key {key!r}. {hint} Fields of your own go under 'metadata'.")
+        read_expectations(task)
+        user = read_script(task).user
+        if not (self._template or "prompt" in task or "messages" in task) and user:
+            if not isinstance(user, list):
+                raise UsageError("a simulated user needs a prompt, as its first message")
+            task["prompt"], task["script"]["user"] = user[0], user[1:]
+        if task["id"] is None and isinstance(row, ScenarioRow):
+            task["id"] = row.name
 
     def _layout(self, keys: tuple[Any, ...]) -> dict[str, list[Any]]:
         """For each field, the row's keys that could hold it, the best first."""
@@ -119,6 +158,23 @@ class TaskReader:
             return "" if _is_blank(value) else str(value)
 
         return _PLACEHOLDER.sub(fill, self._template or "")
+
+
+def _scenario_part(field: str, value: Any, certain: bool) -> Any:
+    """None for a data set's own column of that name: ours is an object with a key that is ours, or nearly."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):  # a table's cell
+        with contextlib.suppress(ValueError, RecursionError):
+            value = msgspec.json.decode(value)
+    keys = [str(key) for key, item in value.items() if item is not None] if isinstance(value, Mapping) else []
+    if not (certain or any(_is_near(key, SCENARIO_KEYS[field]) for key in keys)):
+        return None
+    if not is_json(part := msgspec.json.decode(encode_task(value))):
+        raise UsageError(f"{field} is nested more than {MAX_DEPTH} levels deep")
+    return part
+
+
+def _is_near(name: str, known: Sequence[str]) -> bool:
+    return name in known or bool(difflib.get_close_matches(name[:200].lower(), known, cutoff=0.8))
 
 
 def _is_blank(value: Any) -> bool:
