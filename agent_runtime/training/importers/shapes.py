@@ -15,7 +15,7 @@ _ROLES = {
 }
 _CALL_ROLES = ("function_call", "tool_call")
 _RESULT_PARTS = ("text", "image", "image_url", "input_text", "input_image")
-_THINKING = re.compile(r"\s*(?:<think>.*?</think>\s*)?(?=[\[{])", re.DOTALL)
+_THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
 
 def is_message(item: Any) -> bool:
@@ -37,11 +37,8 @@ def as_chat(item: Any) -> Json:
         raise UsageError("it has `parts`, as Gemini's messages do, and these are not read")
     role, item = _ROLES.get(role, role), item | {"calls": calls}
     if role in _CALL_ROLES:
-        role, content = "assistant", as_text(content)
+        role, content = "assistant", _take_calls(as_text(content), calls)
         item["type"] = "message"  # so that it joins the reply before it
-        if head := _THINKING.match(content):
-            calls += read_calls(content[head.end() :])
-            content = head[0].strip()
     elif role == "tool" and not (content is None or _is_parts(content)):
         content = as_text(content)
     elif isinstance(content, list):
@@ -50,6 +47,19 @@ def as_chat(item: Any) -> Json:
         text = item.pop("tool_calls")
         calls += read_calls(text) if text.strip(" []") else ()
     return item | {"role": role, "content": content, "reasoning": item.get("reasoning") or item.get("thinking")}
+
+
+def _take_calls(text: str, calls: list[ToolCall]) -> str:
+    """The role says that the text ends in calls: bare JSON, or one block. Several blocks are left to the parser."""
+    before, _, block = text.rstrip().partition("<tool_call>")
+    if block.endswith("</tool_call>"):
+        if "<tool_call>" in block:
+            return text
+        calls += read_calls(block.removesuffix("</tool_call>"))
+        return before.strip()
+    thinking = _THINKING.match(text)
+    calls += read_calls(text[thinking.end() :] if thinking else text)
+    return thinking[0] if thinking else ""
 
 
 def _is_parts(content: Any) -> bool:

@@ -21,7 +21,8 @@ def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | N
     """The number of the trajectory's task, which is stored if it is new."""
     fields = dict(trajectory.fields)
     trajectory.scores |= _take_scores(fields)
-    shared_id = next((name for name in _TASK_IDS if isinstance(fields.get(name), str | int)), None)
+    names = ("task",) if "episode" in fields and "reasoning" in fields else _TASK_IDS  # a row of our own exports
+    shared_id = next((name for name in names if isinstance(fields.get(name), str | int)), None)
     task = trajectory.task or _task(trajectory, fields, shared_id or "id", target_field)
     digest = hashlib.sha256(encode_task([_question(task), trajectory.tools])).hexdigest()[:12]
     task = task | {"id": digest if task.get("id") is None else str(task["id"])}
