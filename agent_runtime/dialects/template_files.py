@@ -39,9 +39,9 @@ def locate(source: str, *more_files: str, noun: str = "chat template") -> Path:
         return path
     if path.suffix in (".jinja", ".json") or not _REPOSITORY.fullmatch(source):
         raise UsageError(f"the {noun} {source!r} is no file, folder or Hugging Face repository id (owner/name)")
-    hub = import_extra("huggingface_hub", "train")
+    hub, utils = (import_extra(name, "train") for name in ("huggingface_hub", "huggingface_hub.utils"))
     try:
-        with hub.utils.disable_progress_bars():  # the files are small
+        with utils.disable_progress_bars():  # the files are small
             return Path(hub.snapshot_download(source, allow_patterns=[*_CONFIGS, *_TEMPLATES.values(), *more_files]))
     except Exception as error:  # the hub's errors and its HTTP client's have no common root
         cause = " ".join(str(error).split())
