@@ -163,7 +163,7 @@ async def test_episodes_of_an_earlier_batch_do_not_stand_in_for_those_never_begu
     from agent_runtime import BatchStopped
 
     agent = Agent(ScriptedModel(["yes"], prices={"input": 1e6, "output": 0}))
-    spent = (await run_batch(agent, [*"abcdef"], out=tmp_path, score=[lambda episode: 1])).usage.cost
+    spent = (await run_batch(agent, [*"abcdef"], out=tmp_path, score={"one": lambda episode: 1})).usage.cost
     with pytest.raises(BatchStopped):
         await run_batch(agent, [*"axy"], out=tmp_path, rollouts=2, max_run_cost=spent / 2)
     found = report(tmp_path)
