@@ -18,6 +18,7 @@ from agent_runtime.models.masking import redacted
 from agent_runtime.models.plan import Plan
 from agent_runtime.models.prompt_ids import fetch_prompt_ids
 from agent_runtime.models.reply import Reply
+from agent_runtime.models.sink import Sink
 from agent_runtime.models.transport import Request
 
 if TYPE_CHECKING:
@@ -88,6 +89,8 @@ class Channel:
                 return message
             attempts.failures += 1
             fleet.failed(replica, error)
+            if isinstance(listener, Sink) and listener.has_sent:
+                raise error
             can_wait, other = self._can_wait(error, replica, retries, attempts), None
             if isinstance(error, RetryableError):
                 # A first fault is retried in place, where the prefix is cached. A move costs no retry and no wait.
@@ -146,7 +149,8 @@ class Channel:
             if model._token_rate:
                 reserved = history.chars // CHARS_PER_TOKEN + model._tokens_beyond_prompt
                 await model._token_rate.take(reserved)
-            reply = Reply(plan, history, time.monotonic(), keep_raw=model._record_raw)
+            sink = listener if isinstance(listener, Sink) else None
+            reply = Reply(plan, history, time.monotonic(), keep_raw=model._record_raw, sink=sink)
             attempts.queued += reply.sent_at - asked_at
             body = history.body(plan.heads[replica.endpoint.name])
             request = Request(replica.endpoint, plan.codec.path, plan.key, plan.headers, body, messages)

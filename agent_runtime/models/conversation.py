@@ -12,6 +12,7 @@ from agent_runtime.models.channel import Attempts, Channel
 from agent_runtime.models.exchange import Listener
 from agent_runtime.models.params import SECRET_PARAMS
 from agent_runtime.models.plan import Plan
+from agent_runtime.models.sink import Sink
 
 if TYPE_CHECKING:
     from agent_runtime.models.model import Model
@@ -52,7 +53,7 @@ class Conversation:
             try:
                 return await self._ask(model, messages, listener, tool_choice)
             except ModelError as error:
-                if error.kind == "bad_request":
+                if error.kind == "bad_request" or (isinstance(listener, Sink) and listener.has_sent):
                     raise
                 if error.kind != "context_overflow":
                     outage, model._resting_until = error, time.monotonic() + REST_SECONDS
@@ -72,12 +73,16 @@ class Conversation:
 
     def _plan(self, model: "Model", tool_choice: str | None) -> Plan:
         if (plan := self._plans.get((model, tool_choice))) is None:
-            params = dict(self._params)
-            if model is not self._models[0]:  # a request's key and extras were meant for the first provider
-                params = {name: value for name, value in params.items() if name not in (*SECRET_PARAMS, "extra_body")}
+            params = self._params_for(model)
             if tool_choice and not model._dialect:
                 params["tool_choice"] = tool_choice
             plan = model._plan(self._tools, params)
             model._require_key(plan)
             self._plans[model, tool_choice] = plan
         return plan
+
+    def _params_for(self, model: "Model") -> dict[str, Any]:
+        if model is self._models[0]:
+            return dict(self._params)
+        # A request's key and extras were meant for the first provider.
+        return {name: value for name, value in self._params.items() if name not in (*SECRET_PARAMS, "extra_body")}

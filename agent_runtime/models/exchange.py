@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from agent_runtime.errors import ContextOverflowError, FatalError, ModelError, RetryableError
 from agent_runtime.events import Delta, ModelEvent
 from agent_runtime.models.reply import Reply
+from agent_runtime.models.sink import Sink
 from agent_runtime.models.transport import Request, Response, Timeouts, Transport
 from agent_runtime.protocols.failures import provider_error
 
@@ -91,6 +92,11 @@ async def exchange(
 
 
 async def deliver(deltas: list[Delta], listener: Listener) -> None:
+    if isinstance(listener, Sink):
+        batch = deltas.copy()
+        deltas.clear()
+        await listener.take(batch)
+        return
     sent = 0
     try:
         for delta in deltas:

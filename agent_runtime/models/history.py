@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent_runtime.dialects.base import as_user_message, groups, split_system
 from agent_runtime.messages import Message
 from agent_runtime.models.plan import Plan
-from agent_runtime.protocols.base import BRIDGE
+from agent_runtime.protocols.base import BRIDGE, client_origin
 
 if TYPE_CHECKING:
     from agent_runtime.dialects.template import ChatTemplate
@@ -25,6 +25,7 @@ class History:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self.starts_in_reasoning = plan.profile.starts_in_reasoning
+        self._client_origin = None if plan.dialect else client_origin(plan.profile.protocol)
         self._reset()
 
     def _reset(self) -> None:
@@ -55,34 +56,41 @@ class History:
         if not known or list(messages[:known]) != self._seen or (new and new[0].role == self._seen[-1].role != "user"):
             self._reset()
             system, rest = split_system(messages)
-            self._open(system)
             self._seen, new = list(messages[: len(messages) - len(rest)]), list(rest)
+            self._open(system, [self._for_this_origin(message) for message in self._seen])
         for group in groups(new):
             self._add(group)
         self._seen += new
 
-    def _open(self, system: str) -> None:
+    def _for_this_origin(self, message: Message) -> Message:
+        if message.native and message.native.origin not in (self.origin, self._client_origin):
+            return replace(message, native=None)
+        return message
+
+    def _open(self, system: str, leading: list[Message]) -> None:
         plan, codec = self._plan, self._plan.codec
+        as_written = any(message.native for message in leading)  # by a gateway's client, as with cache marks
         if plan.dialect and plan.tools:
             system = plan.dialect.render_system(system, plan.tools)
         self._digest = hashlib.sha256(_encode(plan.tools)) if plan.profile.binds_reasoning else None
         if system and codec.system_key:
-            self._append(b"%b:%b," % (_encode(codec.system_key), _encode(system)))
+            blocks = [block for m in leading for block in codec.encode([m])[0]["content"]] if as_written else None
+            self._append(b"%b:%b," % (_encode(codec.system_key), _encode(blocks or system)))
             self.chars += len(system)
         self._append(_encode(codec.history_key) + b":[")
         if system and not codec.system_key:
-            self._encode([Message("system", system)])
+            for message in leading if as_written else [Message("system", system)]:
+                self._encode([message])
 
     def _add(self, group: list[Message]) -> None:
+        group = [self._for_this_origin(message) if message.native else message for message in group]
         profile, first = self._plan.profile, group[0]
         if first.role == "assistant":
-            if first.native and first.native.origin != self.origin:
-                first = replace(first, native=None)
             group = [self._with_unused_ids(first)]
         elif first.role == "tool" and self._new_ids:
             group = [replace(m, tool_call_id=self._new_ids.get(m.tool_call_id, m.tool_call_id)) for m in group]
         elif first.role == "system" and profile.one_system_message:
-            group = [Message("user", first.content)]
+            group = [Message("user", first.content, native=first.native)]
         group = as_sent(self._plan, group)
         if profile.refuses_user_after_tool and (self._last_role, group[0].role) == ("tool", "user"):
             self._encode([BRIDGE])

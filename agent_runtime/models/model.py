@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from agent_runtime.dialects.template import ChatTemplate
 
 MAX_PLANS = 256
+MAX_WARNINGS = 1000  # remembered; a gateway's clients can cause ever new ones
 
 
 class Model:
@@ -217,6 +218,8 @@ class Model:
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
+            if len(self._warned) >= MAX_WARNINGS:
+                self._warned.clear()
             self._warned.add(text)
             warnings.warn(f"{self.name}: {text}", ParameterWarning, stacklevel=2)
 

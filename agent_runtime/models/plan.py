@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -47,8 +47,8 @@ class Plan:
         if self.stream:
             body = merge(body, {"stream": True, **profile.stream_body})
         extra = params.get("extra_body", {})
-        if isinstance(extra.get("tools"), list):  # the provider's own tools, beside ours
-            extra = extra | {"tools": [*body.get("tools", ()), *extra["tools"]]}
+        if isinstance(extra.get("tools"), list):
+            extra = extra | {"tools": _with_extra_tools(body.get("tools", ()), extra["tools"])}
         body = without_none(merge(body, extra))
         if self.codec.history_key in body:
             raise UsageError(f"extra_body cannot set {self.codec.history_key!r}: the runtime writes the history")
@@ -103,6 +103,17 @@ class Plan:
         strict = StrictSchemas(self.profile.strict_schemas)
         tools = [self.codec.tool(_strict(tool, strict, warn) if tool.strict else tool) for tool in self.tools]
         return {"tools": tools, **self.codec.tool_choice(choice, parallel)}
+
+
+def _with_extra_tools(ours: Sequence[Json], extra: list[Any]) -> list[Any]:
+    """The provider's own tools go beside ours. An entry with the name of one of ours adds fields to it."""
+
+    def name(tool: Any) -> str:
+        return str(tool.get("function", tool).get("name")) if isinstance(tool, dict) else ""
+
+    named = {name(tool): tool for tool in ours}
+    named |= {name(tool): merge(named[name(tool)], tool) for tool in extra if name(tool) in named}
+    return [*named.values(), *(tool for tool in extra if name(tool) not in named)]
 
 
 def _strict(tool: ToolSpec, strict: StrictSchemas, warn: Warn) -> ToolSpec:

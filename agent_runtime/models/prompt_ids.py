@@ -1,4 +1,4 @@
-"""Asks llama.cpp for a prompt's token ids, which it leaves out of its replies."""
+"""Asks a server about a prompt: llama.cpp for the token ids that it leaves out of its replies, others for a count."""
 
 import asyncio
 from typing import Any
@@ -11,26 +11,44 @@ from agent_runtime.models.exchange import read_all
 from agent_runtime.models.reply import MAX_REPLY_BYTES
 from agent_runtime.models.transport import Request, Transport
 
+PATIENCE = 30.0  # seconds
+
 
 async def fetch_prompt_ids(transport: Transport, request: Request, count: int | None) -> tuple[int, ...] | None:
     """The server's own ids, if there are as many as it billed. No failure here may cost the turn."""
     root = Endpoint(request.endpoint.url.partition("?")[0].removesuffix("/v1"))
 
     async def ask(path: str, body: bytes | bytearray) -> Any:
-        response = await transport.post(Request(root, path, request.key, request.headers, body))
-        try:
-            return msgspec.json.decode(await read_all(response, MAX_REPLY_BYTES))
-        finally:
-            if response.close:
-                await response.close()
+        return await _ask(transport, Request(root, path, request.key, request.headers, body))
 
-    failures: tuple[type[Exception], ...] = (ModelError, ValueError, LookupError, TypeError, *transport.read_errors)
     try:
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(PATIENCE):
             raw = request.path == "/completions"
             text = (msgspec.json.decode(request.body) if raw else await ask("/apply-template", request.body))["prompt"]
             found = await ask("/tokenize", msgspec.json.encode({"content": text, "add_special": True}))
         ids = msgspec.convert(found["tokens"], tuple[int, ...])
-    except failures:
+    except _failures(transport):
         return None
     return ids if len(ids) == count else None
+
+
+async def fetch_token_count(transport: Transport, request: Request) -> int | None:
+    """From Messages' `count_tokens`, which many servers of that protocol lack."""
+    try:
+        async with asyncio.timeout(PATIENCE):
+            return msgspec.convert((await _ask(transport, request))["input_tokens"], int)
+    except _failures(transport):
+        return None
+
+
+async def _ask(transport: Transport, request: Request) -> Any:
+    response = await transport.post(request)
+    try:
+        return msgspec.json.decode(await read_all(response, MAX_REPLY_BYTES))
+    finally:
+        if response.close:
+            await response.close()
+
+
+def _failures(transport: Transport) -> tuple[type[Exception], ...]:
+    return ModelError, ValueError, LookupError, TypeError, *transport.read_errors

@@ -8,6 +8,7 @@ from agent_runtime.events import Stop
 from agent_runtime.messages import Message, StopReason, Timing
 from agent_runtime.models.history import History
 from agent_runtime.models.plan import Plan
+from agent_runtime.models.sink import Sink, SinkAssembler
 from agent_runtime.protocols.sse import EventSplitter
 
 MAX_REPLY_BYTES = 256 * 2**20
@@ -18,10 +19,13 @@ _UNDECODABLE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticEr
 
 
 class Reply:
-    def __init__(self, plan: Plan, history: History, sent_at: float, *, keep_raw: bool = False) -> None:
+    def __init__(
+        self, plan: Plan, history: History, sent_at: float, *, keep_raw: bool = False, sink: Sink | None = None
+    ) -> None:
         self._plan, self._history = plan, history
         self.decoder = plan.codec.decoder(plan.profile)
-        self.assembler = Assembler(
+        self.decoder.relays = bool(sink and sink.begin(plan))
+        self.assembler = (SinkAssembler if sink else Assembler)(
             plan.dialect,
             plan.tools_by_wire_name,
             starts_in_reasoning=history.starts_in_reasoning,
@@ -102,7 +106,8 @@ class Reply:
         except _UNDECODABLE as error:
             raise _undecodable(error, body) from None
         reason = "tool_calls" if message.tool_calls else assembler.stop.reason
-        if reason == "stop" and not (message.reasoning.strip() or assembler.raw_text.strip()):
+        relayed = decoder.relays and assembler.native  # such as a call of a kind that only the client knows
+        if reason == "stop" and not (message.reasoning.strip() or assembler.raw_text.strip() or relayed):
             raise RetryableError("the reply is empty", kind="bad_reply")
         return message, reason
 

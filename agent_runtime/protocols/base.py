@@ -4,12 +4,12 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from agent_runtime.errors import RetryableError
-from agent_runtime.events import ReplyEvent, Stop
+from agent_runtime.events import NativeData, ReplyEvent, Stop
 from agent_runtime.messages import Json, Message, ToolCall, ToolSpec
 from agent_runtime.protocols.failures import provider_error, stop_reason
 from agent_runtime.protocols.profile import Profile
@@ -23,8 +23,21 @@ BRIDGE = Message("assistant", "I have the results.")
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
+class NativePart(NativeData, frozen=True):
+    """For a gateway's client of the same protocol: a block or item as it starts or ends, or fields of the reply."""
+
+    stage: Literal["start", "end", "reply"]
+
+
+def client_origin(protocol: str) -> str:
+    """Tags what a gateway's client wrote beyond the common message. It goes to any model of that protocol."""
+    return f"client/{protocol}"
+
+
 class Decoder(ABC):
     """Turns one reply into events, which it appends to `events`."""
+
+    relays = False  # whether to emit each `NativePart` too
 
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
@@ -50,6 +63,10 @@ class Decoder(ABC):
             raise RetryableError("the reply ended before the model had finished", kind="connection")
         self._finish()
         self.events.append(Stop(stop_reason(self._provider_stop), self._provider_stop))
+
+    def _relay(self, data: Json, stage: Literal["start", "end", "reply"]) -> None:
+        if self.relays:
+            self.events.append(NativePart(data, stage))
 
     def _fail(self, body: Any) -> None:
         raise provider_error(body, retry_codes=self.profile.retry_codes)
@@ -86,11 +103,20 @@ class Codec(ABC):
     def tool_choice(self, choice: str | None, parallel: bool | None) -> Json:
         """The request's fields for `auto`, `none`, `required` or a tool's name."""
 
+    @abstractmethod
+    def output_format(self, format: Json) -> Json:
+        """The request's fields for structured output, given as Responses writes it. Raises UsageError."""
+
     def name(self, name: str) -> str:
         return self._wire_names.get(name) or _plain_name(name)
 
     def call_id(self, id: str | None) -> str:
         return id if id and self._valid_id(id) else _digest(id or "")
+
+
+def with_own(item: Json, message: Message) -> Json:
+    """The item for a message that is no reply, under the fields that a gateway's client gave it."""
+    return item | message.native.data if message.native else item
 
 
 def _plain_name(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec
-from agent_runtime.protocols.base import BRIDGE, EMPTY_REPLY, Codec, arguments_text
+from agent_runtime.protocols.base import BRIDGE, EMPTY_REPLY, Codec, arguments_text, with_own
 from agent_runtime.protocols.chat_decoder import ChatDecoder
 
 
@@ -17,11 +17,12 @@ class ChatCodec(Codec):
         if first.role == "assistant":
             return [self._assistant(first)]
         if first.role != "tool":
-            return [{"role": first.role, "content": _content(first.content)}]
+            return [with_own({"role": first.role, "content": _content(first.content)}, first)]
         items: list[Json] = []
         shown: list[Text | Image] = []
         for result in group:
-            items.append({"role": "tool", "tool_call_id": self.call_id(result.tool_call_id), "content": result.text})
+            item = {"role": "tool", "tool_call_id": self.call_id(result.tool_call_id), "content": result.text}
+            items.append(with_own(item, result))
             if images := result.images:
                 shown += [Text(f"Returned by {result.name}:"), *images]
         if shown:  # a tool message can hold only text
@@ -69,6 +70,10 @@ class ChatCodec(Codec):
             return {"tool_choice": choice, "parallel_tool_calls": parallel}
         named = {"type": "function", "function": {"name": self.name(choice)}}
         return {"tool_choice": named, "parallel_tool_calls": parallel}
+
+    def output_format(self, format: Json) -> Json:
+        kind, rest = format["type"], {key: value for key, value in format.items() if key != "type"}
+        return {"response_format": {"type": kind} | ({kind: rest} if rest else {})}
 
 
 def _content(content: Content) -> str | list[Json]:

@@ -106,6 +106,8 @@ class ChatDecoder(Decoder):
         chunk = _decode(data)
         if chunk.error or (chunk.base_resp and chunk.base_resp.get("status_code")):
             self._fail(data)
+        if self.relays and (chunk.usage or any(c.finish_reason or c.logprobs for c in chunk.choices or ())):
+            self._relay(msgspec.json.decode(data), "reply")
         if chunk.usage:
             self._usage(chunk.usage)
         if chunk.prompt_token_ids:

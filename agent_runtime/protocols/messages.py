@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
+from agent_runtime.errors import UsageError
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec, Usage
-from agent_runtime.protocols.base import EMPTY_INPUT, EMPTY_REPLY, Codec, Decoder, as_id, as_text, count
+from agent_runtime.protocols.base import EMPTY_INPUT, EMPTY_REPLY, Codec, Decoder, as_id, as_text, count, with_own
 from agent_runtime.protocols.failures import stop_reason
 from agent_runtime.protocols.profile import Profile
+
+TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 
 _FIELD_OF_DELTA = {
     "text_delta": "text",
@@ -53,6 +56,7 @@ class MessagesDecoder(Decoder):
         if "content" not in reply or reply.get("error"):
             self._fail(reply)
         self._usage(reply.get("usage"))
+        self._relay(reply, "reply")
         self._provider_stop, self.complete = reply.get("stop_reason"), True
         blocks = reply["content"] or ()
         cut = stop_reason(self._provider_stop) in ("length", "context_overflow")
@@ -61,6 +65,7 @@ class MessagesDecoder(Decoder):
             blocks[-1]["input"] = as_text(blocks[-1]["input"])[:-1]
         for index, block in enumerate(blocks):
             self._start(index, block)
+            self._stop(index)
 
     def event(self, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
@@ -71,10 +76,14 @@ class MessagesDecoder(Decoder):
             self._delta(event.get("index"), event["delta"])
         elif kind == "content_block_start":
             self._start(event.get("index"), event["content_block"])
+        elif kind == "content_block_stop":
+            self._stop(event.get("index"))
         elif kind == "message_start":
+            self._relay(event["message"], "reply")
             self._usage(event["message"].get("usage"))
         elif kind == "message_delta":
             self._usage(event.get("usage"))
+            self._relay(event["delta"] | {"usage": self._counts}, "reply")
             if reason := event["delta"].get("stop_reason"):
                 self._provider_stop, self.complete = reason, True
         elif kind == "message_stop":
@@ -85,12 +94,17 @@ class MessagesDecoder(Decoder):
     def _start(self, index: int | None, start: Json) -> None:
         self._blocks.append(block := _Block(start))
         self._block_at[index] = block
+        self._relay(start, "start")
         if start["type"] == "tool_use":
             block.call, self._calls = self._calls, self._calls + 1
             arguments = "" if start.get("input") in (None, {}) else as_text(start["input"])
             self.events.append(CallDelta(block.call, as_id(start.get("id")), start.get("name") or "", arguments))
         elif start["type"] in ("text", "thinking"):
             self._emit(block, start["type"], start.get(start["type"]))
+
+    def _stop(self, index: int | None) -> None:
+        if self.relays and index in self._block_at:
+            self._relay(self._block_at[index].joined(), "end")
 
     def _delta(self, index: int | None, delta: Json) -> None:
         block = self._block_at[index]
@@ -149,13 +163,14 @@ class MessagesCodec(Codec):
         if first.role == "assistant":
             return [{"role": "assistant", "content": self._assistant(first)}]
         if first.role != "tool":
-            return [{"role": "user", "content": _blocks(first.content) or _blocks(EMPTY_INPUT)}]
+            return [with_own({"role": "user", "content": _blocks(first.content) or _blocks(EMPTY_INPUT)}, first)]
         results = [
             {
                 "type": "tool_result",
                 "tool_use_id": self.call_id(result.tool_call_id),
                 "content": _result(result.content) or EMPTY_INPUT,
                 **({"is_error": True} if result.is_error else {}),
+                **(result.native.data if result.native else {}),
             }
             for result in group
         ]
@@ -193,11 +208,16 @@ class MessagesCodec(Codec):
     def tool_choice(self, choice: str | None, parallel: bool | None) -> Json:
         if choice is None and parallel is None:
             return {}
-        kind = {None: "auto", "auto": "auto", "none": "none", "required": "any"}.get(choice)
+        kind = TOOL_CHOICES.get(choice or "auto")
         field: Json = {"type": kind} if kind else {"type": "tool", "name": self.name(choice or "")}
         if parallel is not None and kind != "none":
             field["disable_parallel_tool_use"] = not parallel
         return {"tool_choice": field}
+
+    def output_format(self, format: Json) -> Json:
+        if "schema" not in format:
+            raise UsageError(f"protocol messages has no output format {format['type']!r:.80}; give a JSON schema")
+        return {"output_config": {"format": {"type": "json_schema", "schema": format["schema"]}}}
 
 
 def _result(content: Content) -> str | list[Json]:

@@ -48,9 +48,9 @@ class Reader:
             start = end
         return messages
 
-    def unknown(self, kind: Any, what: str) -> Text:
+    def unknown(self, part: Mapping[str, Any], what: str) -> Text:
         """Meets a part or an item that a `Message` has no place for."""
-        raise UsageError(f"{what} of type {kind!r:.80} is neither text nor an image")
+        raise UsageError(f"{what} of type {part.get('type')!r:.80} is neither text nor an image")
 
     def keep(self, message: Message, item: Mapping[str, Any]) -> Message:
         """Sees each message, other than a reply, beside the item or block that it was read from."""
@@ -82,14 +82,14 @@ class Reader:
                     elif known:
                         images.append(known)
                     else:
-                        self.unknown(kind, "a part")
+                        self.unknown(part, "a part")
                 texts.append("".join(pieces))
             elif kind == "function_call":
                 calls.append(_call(item))
             elif kind == "reasoning":
                 thoughts += [part["text"] for part in item.get("content") or item.get("summary") or ()]
             else:
-                self.unknown(kind, "an item")
+                self.unknown(item, "an item")
         text, reasoning = "\n\n".join(filter(None, texts)), well_formed("\n\n".join(filter(None, thoughts)))
         return Message("assistant", (Text(text), *images) if images else text, reasoning, tuple(calls))
 
@@ -101,7 +101,7 @@ class Reader:
         if item.get("type") == "function_call_output":
             return [self._result(item, item["call_id"], item["output"])]
         if "role" not in item:
-            return [self.keep(Message("user", self.unknown(item["type"], "an item").text), item)]
+            return [self.keep(Message("user", self.unknown(item, "an item").text), item)]
         role: Any = _check_role(str(item["role"]).lower().replace("developer", "system"))
         content = item.get("content") or ""
         if role == "tool":
@@ -121,7 +121,7 @@ class Reader:
     def content(self, given: Any) -> Content:
         if isinstance(given, str):
             return well_formed(given)
-        parts = tuple(_known_part(part) or self.unknown(part.get("type"), "a part") for part in _parts(given))
+        parts = tuple(_known_part(part) or self.unknown(part, "a part") for part in _parts(given))
         return parts if any(isinstance(part, Image) for part in parts) else Message("user", parts).text
 
 
@@ -165,7 +165,7 @@ def _known_part(part: Any) -> Text | Image | None:
     source = part["source"] if part.get("type") == "image" and "source" in part else part
     if source.get("type") == "base64":
         return Image(f"data:{source['media_type']};base64,{source['data']}")
-    url = source.get("image_url") or source.get("url")
+    url = source.get("image_url") or (source.get("url") if "image" in part.get("type", "image") else None)
     return Image(url if isinstance(url, str) else url["url"]) if url else None
 
 

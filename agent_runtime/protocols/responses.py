@@ -7,7 +7,7 @@ import msgspec
 from agent_runtime.errors import RetryableError
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Content, Json, Message, Text, ToolSpec, Usage
-from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, arguments_text, as_id, as_text, count
+from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, arguments_text, as_id, as_text, count, with_own
 from agent_runtime.protocols.profile import Profile
 
 _ITEM_OF_DELTA = {
@@ -30,7 +30,7 @@ class _Item:
         self.done = False
 
 
-def _text_of(item: Json) -> str:
+def text_of(item: Json) -> str:
     if item["type"] == "function_call":
         return as_text(item.get("arguments") or "")
     if item["type"] == "reasoning":
@@ -88,6 +88,7 @@ class ResponsesDecoder(Decoder):
 
     def _add(self, data: Json, index: int | None) -> _Item:
         self._items.append(item := _Item(data, index))
+        self._relay(data, "start")
         if item.kind == "function_call":
             item.call, self._calls = self._calls, self._calls + 1
             self.events.append(CallDelta(item.call, as_id(data.get("call_id")), data.get("name") or ""))
@@ -108,7 +109,7 @@ class ResponsesDecoder(Decoder):
     def _complete(self, data: Json, index: int | None) -> None:
         """Takes an item's final form, and emits whatever of it was not streamed."""
         item = self._find(data["type"], index, data.get("call_id") or data.get("id")) or self._add(data, index)
-        text = _text_of(data)
+        text = text_of(data)
         if item.kind == "function_call":
             if data.get("name") and not item.data.get("name"):
                 self.events.append(CallDelta(item.call, as_id(data.get("call_id")), data["name"]))
@@ -116,6 +117,7 @@ class ResponsesDecoder(Decoder):
         elif not item.pieces:
             self._emit(item, text)
         item.data, item.done = data, True
+        self._relay(data, "end")
 
     def _end(self, response: Json) -> None:
         if (usage := response.get("usage")) and (usage.get("input_tokens") or usage.get("output_tokens")):
@@ -142,7 +144,8 @@ class ResponsesDecoder(Decoder):
                 self._complete(data, index)
         for item in self._items:  # a call that was never closed may hold its arguments all the same
             if item.kind == "function_call" and not (item.done or item.pieces):
-                self._emit(item, _text_of(item.data))
+                self._emit(item, text_of(item.data))
+        self._relay(response, "reply")
         self._provider_stop = status
         if status == "incomplete":
             self._provider_stop = (response.get("incomplete_details") or {}).get("reason") or "max_output_tokens"
@@ -171,12 +174,15 @@ class ResponsesCodec(Codec):
         first = group[0]
         if first.role == "assistant":
             return self._assistant(first) or [_message("assistant", EMPTY_REPLY)]
-        if first.role != "tool":
-            return [_message(first.role, first.content)]
-        return [
-            {"type": "function_call_output", "call_id": self.call_id(m.tool_call_id), "output": _content(m.content)}
-            for m in group
-        ]
+        if first.role == "tool":
+            return [with_own(self._output(result), result) for result in group]
+        if first.native and "type" in first.native.data:  # a client's item of a kind that we do not know
+            return [first.native.data]
+        return [with_own(_message(first.role, first.content), first)]
+
+    def _output(self, result: Message) -> Json:
+        id = self.call_id(result.tool_call_id)
+        return {"type": "function_call_output", "call_id": id, "output": _content(result.content)}
 
     def _assistant(self, message: Message) -> list[Json]:
         calls = (
@@ -190,7 +196,7 @@ class ResponsesCodec(Codec):
         )
         layout: list[Json] = message.native.data if message.native else []
         # The text differs where reasoning or calls were taken out of it.
-        same_text = "\n\n".join(filter(None, (_text_of(i) for i in layout if i["type"] == "message"))) == message.text
+        same_text = "\n\n".join(filter(None, (text_of(i) for i in layout if i["type"] == "message"))) == message.text
         items: list[Json] = []
         text = [_message("assistant", message.text)] if message.text and not same_text else []
         lost_reasoning = False  # an item's id ties it to the reasoning before it
@@ -202,7 +208,7 @@ class ResponsesCodec(Codec):
             elif item["type"] == "message":
                 if same_text and lost_reasoning:
                     phase = {"phase": item["phase"]} if "phase" in item else {}
-                    items.append(_message("assistant", _text_of(item)) | phase)
+                    items.append(_message("assistant", text_of(item)) | phase)
                 elif same_text:
                     items.append(item)
             elif item["type"] != "reasoning" or self._can_replay(item):
@@ -231,6 +237,9 @@ class ResponsesCodec(Codec):
         if choice in (None, "auto", "none", "required"):
             return {"tool_choice": choice, "parallel_tool_calls": parallel}
         return {"tool_choice": {"type": "function", "name": self.name(choice)}, "parallel_tool_calls": parallel}
+
+    def output_format(self, format: Json) -> Json:
+        return {"text": {"format": format}}
 
 
 def _message(role: str, content: Content) -> Json:

@@ -1,0 +1,79 @@
+"""One request to a model, from its body to the last byte of its reply."""
+
+from collections.abc import Sequence
+
+from aiohttp import web
+from msgspec.structs import asdict
+
+from agent_runtime.errors import ModelError, StoreError, UsageError
+from agent_runtime.gateway.memory import Memory, mark_after, marks_of, opening_mark
+from agent_runtime.gateway.outlet import Outlet
+from agent_runtime.gateway.recorder import Recorder, for_record
+from agent_runtime.gateway.relay import MAX_NAMED, Relay
+from agent_runtime.logs import log
+from agent_runtime.messages import Json, Message
+from agent_runtime.models.inputs import with_safe_result
+from agent_runtime.models.model import Model
+from agent_runtime.options import without_none
+from agent_runtime.protocols.reading import MISSHAPEN
+from agent_runtime.protocols.serving.request import ClientRequest
+
+
+class Call:
+    """Adds what is worth logging to `facts`: names and numbers, never what was said."""
+
+    def __init__(
+        self, http: web.Request, route: str, request: ClientRequest, model: Model, memory: Memory, facts: Json
+    ) -> None:
+        self._request, self._memory, self._facts = request, memory, facts
+        facts |= {"model": request.model[:100], "served_by": model.name, "stream": request.stream}
+        fields = [name[:80] for name in (*request.params, *request.own)][:MAX_NAMED]
+        log("debug", "received", **facts, messages=len(request.messages), tools=len(request.tools), fields=fields)
+        messages = _in_call_order(request.messages)
+        if any(other._dialect or other._profile.protocol == "completions" for other in (model, *model._fallbacks)):
+            messages = [with_safe_result(message) for message in messages]  # we write the markers around them
+        try:
+            self._marks, self._opening = marks_of(messages), opening_mark(messages)
+            beta = http.headers.get("anthropic-beta") if route == "messages" else None
+            self.relay = Relay(model, request, self._opening.hex(), beta)
+        except MISSHAPEN as error:
+            raise UsageError(f"a schema or a setting is misshapen or nested too deeply: {error!r:.200}") from None
+        self.messages = memory.restored(messages, self._marks, self._opening)
+        self.outlet = Outlet(http, route, request, {call.id for message in messages for call in message.tool_calls})
+
+    async def answer(self, recorder: Recorder | None) -> web.StreamResponse:
+        try:
+            reply = await self.relay.generate(self.messages, self.outlet)
+        except ModelError as error:
+            if recorder:
+                self._record(recorder, [], [], error)
+            raise
+        finally:
+            self.relay.close()
+        reply, as_seen = self.outlet.writer.finish(reply)
+        self._memory.add(reply, as_seen, self._marks[-1], self._opening)
+        if recorder:  # before the client has the end, and acts on it
+            self._record(recorder, [reply], [mark_after(self._marks[-1], as_seen)], None)
+        if turn := reply.turn:
+            ttft = turn.timing and turn.timing.ttft and round(turn.timing.ttft, 4)
+            facts = {"served_by": turn.model, "replica": turn.replica, "stop_reason": turn.stop_reason, "ttft": ttft}
+            self._facts |= without_none(facts | asdict(turn.usage) | {"retries": turn.retries})
+        return await self.outlet.end()
+
+    def _record(self, recorder: Recorder, new: list[Message], marks: list[bytes], error: ModelError | None) -> None:
+        history = self.messages if self._request.has_unknown_parts else for_record(self.messages)
+        try:
+            self._facts["episode"] = recorder.record(history + new, self._marks + marks, self._request.tools, error)
+        except StoreError as failure:  # the reply is paid for, so the client gets it even so
+            recorder.on_failure(failure)
+
+
+def _in_call_order(messages: Sequence[Message]) -> list[Message]:
+    """An episode shows results in the order of their calls, so the model must see them so."""
+    ordered = list(messages)
+    for index, message in enumerate(messages):
+        if len(calls := message.tool_calls) > 1:
+            places: dict[str | None, int] = {call.id: place for place, call in enumerate(calls)}
+            results = slice(index + 1, index + 1 + len(calls))
+            ordered[results] = sorted(messages[results], key=lambda result: places[result.tool_call_id])
+    return ordered

@@ -1,0 +1,8 @@
+"""The protocols from the server's side: request bodies to messages, and events to reply bytes. No I/O, no clock."""
+
+from agent_runtime.protocols.serving.chat import ChatWriter
+from agent_runtime.protocols.serving.messages import MessagesWriter
+from agent_runtime.protocols.serving.responses import ResponsesWriter
+from agent_runtime.protocols.serving.writer import Writer
+
+WRITERS: dict[str, type[Writer]] = {"chat": ChatWriter, "responses": ResponsesWriter, "messages": MessagesWriter}

@@ -1,0 +1,110 @@
+"""A client's history, with all that the common message cannot hold kept for a back end of the client's protocol."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json, Message, Native, Text
+from agent_runtime.protocols.base import client_origin
+from agent_runtime.protocols.reading import Reader
+
+UNSIGNED = "unsigned"  # clients drop a thinking block without a signature, or turn it into text
+
+_PART_TYPES = {
+    "chat": {"text", "image_url"},
+    "responses": {"input_text", "output_text", "input_image"},
+    "messages": {"text", "image"},
+}
+_FOREIGN_PARTS = {name: set().union(*_PART_TYPES.values()) - own for name, own in _PART_TYPES.items()}
+_READ = frozenset({"role", "type", "content", "tool_call_id", "tool_use_id", "call_id", "output", "is_error"})
+_READ_IN_REPLY = _READ | {"tool_calls", "function_call", "reasoning", "reasoning_content", "refusal"}
+# SDKs hand these back with a reply, though a request has no place for them.
+_ECHOED = frozenset({"id", "status", "index", "annotations", "parsed", "parsed_output", "parsed_arguments"})
+_READ_IN_PART = _READ | _ECHOED | {"text", "image_url", "source", "name", "input", "thinking", "signature", "data"}
+
+
+class ClientReader(Reader):
+    """`needs` names what no other protocol can express, and `hints` what another one can do without."""
+
+    def __init__(self, protocol: str) -> None:
+        self._protocol, self._origin = protocol, client_origin(protocol)
+        self.needs: dict[str, None] = {}
+        self.hints: dict[str, None] = {}
+
+    def unknown(self, part: Mapping[str, Any], what: str) -> Text:
+        if part["type"] == "item_reference":
+            raise UsageError("item_reference is refused, as the gateway keeps no items: send each whole (store: false)")
+        self.needs[f"{what} of type {part['type']!r:.80}"] = None
+        digest = hashlib.sha256(msgspec.json.encode({**part, "cache_control": None}, order="sorted")).hexdigest()
+        return Text(f"[{part['type']} {digest[:12]}]")
+
+    def keep(self, message: Message, item: Mapping[str, Any]) -> Message:
+        key = "output" if "output" in item else "content"
+        content, kind = item.get(key), item.get("type")
+        if "role" not in item and kind not in ("function_call_output", "tool_result"):
+            return replace(message, native=Native(self._origin, item))
+        own = {} if item.keys() <= _READ else self._unread(item, _READ)
+        if kind == "tool_result" and self._protocol != "messages":
+            return message
+        if isinstance(content, list) and self._goes_as_written(content, message):
+            own[key] = content
+        return replace(message, native=Native(self._origin, own)) if own else message
+
+    def _goes_as_written(self, parts: list[Any], message: Message) -> bool:
+        if not parts or any(isinstance(p, str) or p.get("type") in _FOREIGN_PARTS[self._protocol] for p in parts):
+            return False
+        unusual = [part for part in parts if self._unread(part, _READ_IN_PART) or "text" not in part]
+        if self._protocol == "chat" and message.role == "tool" and message.images:
+            return False  # the codec moves them to where Chat allows them
+        # Cache marks move from request to request, and the blocks under them must stay the same.
+        return self._protocol == "messages" or bool(unusual)
+
+    def _unread(self, fields: Mapping[str, Any], read: frozenset[str]) -> Json:
+        unread = {key: value for key, value in fields.items() if key not in read and value is not None}
+        if fields.get("type") in (None, "message", "tool_result", "tool_use", *_PART_TYPES[self._protocol]):
+            self.hints |= dict.fromkeys(key for key in unread if key not in _ECHOED)
+        return unread
+
+    def reply(self, items: Sequence[Mapping[str, Any]]) -> Message:
+        """Its `native` has the form that the protocol's decoder gives it."""
+        message, first = super().reply(items), items[0]
+        data: Any
+        if self._protocol == "responses":
+            data = [_as_output(item) for item in items] if any("type" in item for item in items) else None
+        elif self._protocol == "messages":
+            blocks = [block for item in items if isinstance(item.get("content"), list) for block in item["content"]]
+            data = [self._as_layout(block) for block in blocks]
+        else:
+            fields = self._unread(first, _READ_IN_REPLY | _ECHOED)
+            calls = [self._unread(c, _READ | _ECHOED | {"function"}) for c in first.get("tool_calls") or ()]
+            data = {"fields": fields, "calls": calls} if fields or any(calls) else {}
+            if message.reasoning:
+                data["reasoning_in"] = "reasoning" if first.get("reasoning") else "reasoning_content"
+        return replace(message, native=Native(self._origin, data)) if data else message
+
+    def _as_layout(self, block: Json) -> Json:
+        self._unread(block, _READ_IN_PART)
+        if block["type"] == "thinking" and block.get("signature") == UNSIGNED:
+            return block | {"signature": ""}
+        unwanted = ("id", "name", "input") if block["type"] == "tool_use" else ("parsed_output",)
+        return {key: value for key, value in block.items() if key not in unwanted and value is not None}
+
+
+def _as_output(item: Mapping[str, Any]) -> Json:
+    output = {"type": "message"} | {k: v for k, v in item.items() if v is not None and k != "parsed_arguments"}
+    if output["type"] == "message":
+        content = item.get("content") or ""
+        parts = [{"type": "output_text", "text": content, "annotations": []}] if isinstance(content, str) else content
+        output["content"] = [{k: v for k, v in part.items() if v is not None and k != "parsed"} for part in parts]
+    return output
+
+
+def is_signed(reply: Message) -> bool:
+    """Whether a client has sent a reply back with its signed or encrypted reasoning."""
+    layout = reply.native.data if reply.native else ()
+    proofs = ("signature", "data", "encrypted_content")
+    return isinstance(layout, list) and any(part.get(name) for part in layout for name in proofs)

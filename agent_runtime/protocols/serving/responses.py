@@ -1,0 +1,128 @@
+"""Replies as OpenAI Responses writes them."""
+
+from agent_runtime.messages import Json, Message, StopReason, Usage
+from agent_runtime.options import merge, without_none
+from agent_runtime.protocols.profile import Profile
+from agent_runtime.protocols.responses import ResponsesCodec, text_of
+from agent_runtime.protocols.serving.writer import Block, Writer, encode
+
+_INCOMPLETE: dict[StopReason, str] = {
+    "length": "max_output_tokens",
+    "context_overflow": "max_output_tokens",
+    "repetition": "max_output_tokens",
+    "refusal": "content_filter",
+    "content_filter": "content_filter",
+}
+_ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc", "other": "item"}
+_STREAMS = {"text": "output_text", "reasoning": "reasoning_summary_text", "call": "function_call_arguments"}
+_PARTS = {"text": ("content_part", "content"), "reasoning": ("reasoning_summary_part", "summary")}
+_CODEC = ResponsesCodec(Profile())
+
+
+class ResponsesWriter(Writer):
+    protocol = "responses"
+    separated = ("text", "reasoning")
+    _events = 0
+    _delta_prefix = b""
+
+    def _event(self, name: str, **fields: object) -> None:
+        event = {"type": name, "sequence_number": self._events, **fields}
+        self._events += 1
+        self.out.append(b"event: %b\ndata: %b\n\n" % (name.encode(), encode(event)))
+
+    def _response(self, status: str, output: list[Json], **fields: object) -> Json:
+        request, params = self.request, self.request.params
+        choice = _CODEC.tool_choice(params.get("tool_choice", "auto"), params.get("parallel_tool_calls", True))
+        settings = {"tools": [_CODEC.tool(spec) for spec in request.tools], **choice, "store": False}
+        head = {"id": f"resp_{self.id}", "object": "response", "created_at": self.created, "model": request.model}
+        state = {"status": status, "output": output, "error": None, "incomplete_details": None, "usage": None}
+        return without_none(self.own) | settings | head | state | fields
+
+    def _begin(self) -> None:
+        response = self._response("in_progress", [])
+        self._event("response.created", response=response)
+        self._event("response.in_progress", response=response)
+
+    def _item(self, block: Block, *, done: bool = True) -> Json:
+        own, text = without_none(block.native), block.text
+        id = own.get("id") or f"{_ID_PREFIXES[block.kind]}_{self.id}{block.number}"
+        status = "completed" if done else "in_progress"
+        if block.kind == "call":
+            call = {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": text}
+            return own | call | {"id": id, "status": status}
+        if block.kind == "text":
+            is_same = done and own.get("content") and text_of(own) == text  # then with its annotations
+            parts = [{"annotations": []} | part for part in own["content"]] if is_same else [_part(block)] * done
+            return own | {"type": "message", "id": id, "role": "assistant", "status": status, "content": parts}
+        if block.kind == "reasoning":
+            summary = done and (own.get("summary") or [_part(block)] * bool(text))
+            return own | {"type": "reasoning", "id": id, "summary": summary or []}
+        return own
+
+    def _place(self, block: Block, item: Json) -> Json:
+        place = {"item_id": item["id"], "output_index": block.number}
+        return place | {f"{_PARTS[block.kind][1]}_index": 0} if block.kind in _PARTS else place
+
+    def _opened(self, block: Block) -> None:
+        if block.number == 0:
+            self._begin()
+        item = self._item(block, done=False)
+        self._event("response.output_item.added", output_index=block.number, item=item)
+        self._delta_prefix = b""
+
+    def _grown(self, block: Block, text: str) -> None:
+        if not self._delta_prefix:
+            name, place = f"response.{_STREAMS[block.kind]}.delta", self._place(block, self._item(block, done=False))
+            if block.kind in _PARTS:
+                self._event(f"response.{_PARTS[block.kind][0]}.added", **place, part=_part(block) | {"text": ""})
+            fields = {"type": name, **place} | ({"logprobs": []} if block.kind == "text" else {})
+            self._delta_prefix = b"event: %b\ndata: %b" % (name.encode(), encode(fields)[:-1])
+        self.out.append(b'%b,"sequence_number":%d,"delta":%b}\n\n' % (self._delta_prefix, self._events, encode(text)))
+        self._events += 1
+
+    def _closed(self, block: Block) -> None:
+        item = self._item(block)
+        if block.kind == "call":
+            self._event(f"response.{_STREAMS['call']}.done", **self._place(block, item), arguments=block.text)
+        elif block.pieces:
+            place, logprobs = self._place(block, item), {"logprobs": []} if block.kind == "text" else {}
+            self._event(f"response.{_STREAMS[block.kind]}.done", **place, text=block.text, **logprobs)
+            self._event(f"response.{_PARTS[block.kind][0]}.done", **place, part=_part(block))
+        self._event("response.output_item.done", output_index=block.number, item=item)
+
+    def _ended(self, message: Message, stop: StopReason, usage: Usage) -> Json:
+        reason = None if stop == "refusal" and self.own else _INCOMPLETE.get(stop)  # its own refusal is a part
+        status = "incomplete" if reason else "completed"
+        counts = None if usage.output_tokens is None else merge(self.own.get("usage") or {}, _usage(usage))
+        output = [self._item(block) for block in self.blocks]
+        response = self._response(status, output, incomplete_details=reason and {"reason": reason}, usage=counts)
+        if self.request.stream:
+            if not self.blocks:
+                self._begin()
+            self._event(f"response.{status}", response=response)
+        return response
+
+    def fail(self, error: Json) -> None:
+        # The SDK raises on the nested form, the API's reference has the flat one, and some clients wait for the end.
+        found = error["error"]
+        self._event("error", code=found["code"], message=found["message"], param=None, error=found)
+        cause = {"code": found["code"], "message": found["message"]}
+        self._event("response.failed", response=self._response("failed", [], error=cause))
+
+
+def _part(block: Block) -> Json:
+    if block.kind == "text":
+        return {"type": "output_text", "text": block.text, "annotations": []}
+    return {"type": "summary_text", "text": block.text}
+
+
+def _usage(usage: Usage) -> Json:
+    input, output = usage.input_tokens or 0, usage.output_tokens or 0
+    cached = {"cached_tokens": usage.cached_tokens or 0, "cache_write_tokens": usage.cache_write_tokens or 0}
+    return {
+        "input_tokens": input,
+        "input_tokens_details": cached,
+        "output_tokens": output,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
+        "total_tokens": input + output,
+    }

@@ -1,0 +1,205 @@
+"""Turns a reply's events into blocks, one after the other, which each protocol then writes in its own way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Mapping
+from typing import ClassVar
+
+import msgspec
+from msgspec.structs import replace
+
+from agent_runtime.events import CallDelta, Delta, ReasoningDelta, TextDelta
+from agent_runtime.messages import Json, Message, StopReason, ToolCall, Usage
+from agent_runtime.protocols.base import NativePart
+from agent_runtime.protocols.failures import stop_reason
+from agent_runtime.protocols.serving.calls import OpenCall, as_object
+from agent_runtime.protocols.serving.request import ClientRequest
+
+encode = msgspec.json.Encoder().encode
+
+_KIND_OF_TYPE = {
+    **dict.fromkeys(("text", "message"), "text"),
+    **dict.fromkeys(("thinking", "reasoning"), "reasoning"),
+    **dict.fromkeys(("tool_use", "function_call"), "call"),
+}
+
+
+class Block:
+    """`kind` is text, reasoning, call or other. `native` is the back end's form of it, if that is the client's too."""
+
+    def __init__(self, kind: str, number: int, native: Json, id: str, name: str) -> None:
+        self.kind, self.number, self.native = kind, number, native
+        self.id, self.name = id, name
+        self.pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class Writer(ABC):
+    """Writes one attempt's reply to `out`. `id` is random letters and digits, from which all other ids are made."""
+
+    protocol: ClassVar[str]
+    separated: ClassVar[tuple[str, ...]] = ()  # the kinds between whose blocks the decoder puts an empty line
+
+    def __init__(
+        self, request: ClientRequest, id: str, created: int, real_names: Mapping[str, str], used_ids: Container[str]
+    ) -> None:
+        self.request, self.id, self.created = request, id, created
+        self.out: list[bytes] = []
+        self.blocks: list[Block] = []
+        self.own: Json = {}  # fields of the back end's reply
+        self._real_names, self._used_ids = real_names, used_ids
+        self._block: Block | None = None
+        self._call: OpenCall | None = None
+        self._call_indexes: set[int] = set()
+        self._calls: dict[str, Block] = {}
+        self._coming: Json = {}
+        self._written: set[str] = set()
+        # What has to wait for the end: all of a whole reply, or what follows a call that is not yet complete.
+        self._held: list[Delta | NativePart] | None = None if request.stream else []
+
+    @abstractmethod
+    def _opened(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def _grown(self, block: Block, text: str) -> None: ...
+
+    @abstractmethod
+    def _closed(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def _ended(self, message: Message, stop: StopReason, usage: Usage) -> Json:
+        """Ends the stream, and returns the reply as a whole."""
+
+    @abstractmethod
+    def fail(self, error: Json) -> None:
+        """Ends a stream that has begun. `error` is the body that a refusal would have had."""
+
+    def _note(self, fields: Json) -> None:
+        self.own |= fields
+
+    def _whole_arguments(self, text: str, *, cut: bool) -> str:
+        return text
+
+    def take(self, events: Iterable[Delta | NativePart]) -> None:
+        for event in events:
+            if type(event) is NativePart and event.stage == "reply":
+                self._note(event.data)
+            elif self._held is not None:
+                self._held.append(event)
+            elif not self._forward(event):
+                self._held = [event]
+
+    def _forward(self, event: Delta | NativePart) -> bool:
+        if call := self._call:
+            if type(event) is CallDelta and event.index == call.index:
+                call.id, call.name = call.id or event.id, call.name + event.name
+                self._add_arguments(call, call.add(event.arguments))
+                return True
+            if (rest := call.whole_rest()) is None:
+                return False
+            self._add_arguments(call, rest)
+            self._call = None
+        if isinstance(event, NativePart):
+            self._add_native(event.data, event.stage)
+        elif not isinstance(event, CallDelta):
+            self._add_text("text" if type(event) is TextDelta else "reasoning", event.text)
+        elif event.index not in self._call_indexes:  # more for a call that was complete can only repeat it
+            self._call_indexes.add(event.index)
+            self._call = OpenCall(event.index)
+            self._close()
+            return self._forward(event)
+        return True
+
+    def _add_text(self, kind: str, text: str) -> None:
+        block = self._block
+        if block is None or block.kind != kind:
+            if kind in self.separated and kind in self._written and self._coming:
+                text = text.removeprefix("\n\n")
+            if not text:
+                return
+            self._written.add(kind)
+            block = self._open(kind)
+        block.pieces.append(text)
+        self._grown(block, text)
+
+    def _add_arguments(self, call: OpenCall, text: str, *, even_if_empty: bool = False) -> None:
+        if not (text or even_if_empty):
+            return
+        if (block := self._block) is None:
+            is_new = call.id and call.id not in self._used_ids and call.id not in self._calls
+            id = call.id if is_new else f"call_{self.id}{len(self._calls)}"
+            self._calls[id] = block = self._open("call", id, self._real_names.get(call.name, call.name))
+        if text:
+            block.pieces.append(text)
+            self._grown(block, text)
+
+    def _add_native(self, data: Json, stage: str) -> None:
+        kind = _KIND_OF_TYPE.get(data["type"], "other")
+        if stage == "start":
+            self._close()
+            self._coming = data
+        elif self._block and self._block.kind == kind != "other":
+            self._block.native = data
+        elif kind in ("reasoning", "other"):
+            self._coming = data
+            self._open(kind)
+
+    def _open(self, kind: str, id: str = "", name: str = "") -> Block:
+        self._close()
+        native: Json = {}
+        if self._coming and _KIND_OF_TYPE.get(self._coming["type"], "other") == kind:
+            native, self._coming = self._coming, {}
+        self._block = block = Block(kind, len(self.blocks), native, id, name)
+        self.blocks.append(block)
+        self._opened(block)
+        return block
+
+    def _close(self) -> None:
+        if self._block:
+            self._closed(self._block)
+            self._block = None
+
+    def finish(self, message: Message) -> tuple[Message, Message]:
+        """Returns the message with the ids that the client was given, and the message as the client has it."""
+        assert message.turn
+        cause = stop_reason(message.turn.provider_stop_reason)
+        cut = bool(message.tool_calls) and cause in ("length", "context_overflow")
+        held = self._held or []
+        if not self.request.stream:
+            said = "".join(event.text for event in held if type(event) is TextDelta)
+            if said.strip() != message.text.strip() or not any(type(event) is NativePart for event in held):
+                held = [ReasoningDelta(message.reasoning), TextDelta(message.text)]
+        if self._call:
+            self._finish_call(message, cut)
+        for event in held:
+            if type(event) is not CallDelta:
+                self._forward(event)
+            elif event.index not in self._call_indexes:
+                self._call_indexes.add(event.index)
+                self._finish_call(message, cut)
+        while len(self._calls) < len(message.tool_calls):
+            self._finish_call(message, cut)
+        self._close()
+
+        given = zip(message.tool_calls, self._calls, strict=True)
+        message = replace(message, tool_calls=tuple(replace(call, id=id) for call, id in given))
+        assert message.turn
+        reply = self._ended(message, cause if cut else message.turn.stop_reason, message.turn.usage)
+        if not self.request.stream:
+            self.out = [encode(reply)]
+        text = "".join(block.text for block in self.blocks if block.kind == "text")
+        calls = tuple(ToolCall(block.name, as_object(block.text), id) for id, block in self._calls.items())
+        return message, Message("assistant", text, tool_calls=calls)
+
+    def _finish_call(self, message: Message, cut: bool) -> None:
+        """Completes the open call, or else writes the next one, from what the assembler has made of it."""
+        if self._call is None:
+            self._close()
+        begun = self._block is not None
+        read = message.tool_calls[len(self._calls) - begun]
+        call, self._call = self._call or OpenCall(-1), None
+        call.id, call.name = call.id or read.id, read.name
+        rest = call.rest(read)
+        self._add_arguments(call, rest if begun else self._whole_arguments(rest, cut=cut), even_if_empty=True)
