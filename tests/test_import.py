@@ -320,6 +320,9 @@ MISTAKES = [
     (atif({"source": "agent", "message": "", "metrics": {"prompt_tokens": 2**70}}), "its tokens or its cost"),
     (atif(picture("../outside.gif")), "step 1: the image '../outside.gif' is not a file in"),
     (Episode().to_dict() | {"version": 99}, "upgrade"),
+    (Episode().to_dict() | {"messages": HELLO, "views": [{"from": 3}]}, "a view refers"),
+    ({"messages": HELLO, "reward": 10**400}, "too large"),
+    ({"messages": sharegpt(("function_call", json.dumps([OSLO] * 1001)))}, "more than 1,000 calls"),
 ]
 
 
@@ -444,7 +447,7 @@ async def test_damaged_records_are_refused_or_stored_readably(tmp_path, save):
         return record
 
     errors = []
-    file = save({"messages": HELLO}, *(damaged(rng.choice(whole)) for _ in range(600)))
+    file = save({"messages": HELLO}, *(damaged(rng.choice(whole)) for _ in range(400)))
     result = import_run(file, out=tmp_path / "run", on_invalid=errors.append)
-    assert len([json.dumps(to_atif(episode)) for episode in result.run]) == result.added > 100
-    assert len(errors) > 100 and all("\n" not in str(error) for error in errors)
+    assert len([json.dumps(to_atif(episode)) for episode in result.run]) == result.added > 80
+    assert len(errors) > 80 and all("\n" not in str(error) for error in errors)

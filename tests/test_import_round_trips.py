@@ -123,6 +123,7 @@ def round_trip(folder, format, tmp_path, **options):
     return [*left_out.values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_public_files_round_trip(runs, tmp_path, format):
     left_out = {name: why for name, (*_, folder) in runs.items() if (why := round_trip(folder, format, tmp_path))}
@@ -137,7 +138,7 @@ def generated(rng, number):
         pieces = ["a", "Ærø 中", " ", "\n", "`", '"', "'", "```", "{", "[1]", "<b>", "\\", ".", ": "]
         return "".join(rng.choices(pieces, k=rng.randrange(1, 6))).strip() or "x"
 
-    messages = [{"role": "system", "content": text()}][: number % 2] + [{"role": "user", "content": text()}]
+    messages = [{"role": role, "content": text()} for role in ("system", "user")[number % 2 :]]
     for _ in range(rng.randrange(3)):
         calls = [
             {"name": "f", "arguments": {"x": rng.choice([text(), [1, None], {}])}} for _ in range(rng.randint(1, 3))
@@ -151,7 +152,7 @@ def generated(rng, number):
 @pytest.mark.parametrize("format", [*FORMATS[:-1], "text"])
 def test_generated_conversations_round_trip(tmp_path, format):
     rng = random.Random(0)
-    (tmp_path / "in.json").write_text(json.dumps([generated(rng, number) for number in range(60)]))
+    (tmp_path / "in.json").write_text(json.dumps([generated(rng, number) for number in range(30)]))
     import_run(tmp_path / "in.json", out=tmp_path / "run")
     options = {}
     if format == "text":

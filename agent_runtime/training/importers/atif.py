@@ -118,16 +118,17 @@ class _Reader:
     def _add_result(self, result: Json) -> Json:
         """What no call asked for is shown to a model as a user's message."""
         content, id = self._content(result.get("content") or ""), result.get("source_call_id")
-        references = list(result.get("subagent_trajectory_ref") or ())
+        references, notes = list(result.get("subagent_trajectory_ref") or ()), _theirs(result)
         if id or self.conversation.waiting:
             fields = _ours(result) | {"role": "tool", "tool_call_id": id}
             message = self.conversation.add(replace(convert(fields, Message), content=content))
             if references and (child := self.embedded.pop(references[0].get("trajectory_id"), None)):
                 with naming(f"sub-agent {references.pop(0)['trajectory_id']!s:.80}"):
-                    self.subagents[message.tool_call_id or ""] = read_atif(child, self._folder, is_child=True)
+                    read = self.subagents[message.tool_call_id or ""] = read_atif(child, self._folder, is_child=True)
+                    notes["subagent"] = read.fields
         elif content:
             self.conversation.add(Message("user", content))
-        return _theirs(result) | ({"subagent_trajectory_ref": references} if references else {})
+        return notes | ({"subagent_trajectory_ref": references} if references else {})
 
     def _content(self, content: Any) -> Content:
         return Reader().content(content if isinstance(content, str) else [self._part(part) for part in content])

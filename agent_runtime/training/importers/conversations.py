@@ -22,15 +22,15 @@ def read_conversation(record: Any) -> Trajectory:
     fields = others(record if isinstance(record, dict) else {"messages": record}, ())
     if "rejected_messages" in fields or "rejected_response" in fields or fields.keys() >= {"chosen", "rejected"}:
         raise UsageError("it is a preference pair, not one trajectory")
+    system_name = "instructions" if isinstance(fields.get("input"), list) else "system"  # as in Responses
     items = _take_messages(fields)
     tools = _take_tools(fields)
     model = fields.pop("model") if isinstance(fields.get("model"), str) else None
     reader = _Reader(model)
-    for name in ("system", "instructions"):
-        if isinstance(fields.get(name), str | list) and not any(item.get("role") == "system" for item in items):
-            with naming(name):
-                if system := reader.content(fields.pop(name)):
-                    reader.conversation.add(Message("system", system))
+    if system_name in fields and not any(item.get("role") == "system" for item in items):
+        with naming(system_name):
+            if system := reader.content(fields.pop(system_name)):
+                reader.conversation.add(Message("system", system))
     reader.read(items)
     messages = reader.conversation.messages
     if not any(message.role == "assistant" for message in messages):
@@ -52,14 +52,15 @@ def _take_messages(fields: Json) -> list[Json]:
         raise UsageError(f"it holds no messages, Hermes text or ATIF steps (its fields: {', '.join(fields):.300})")
     if len(names) > 1 and names != halves:
         raise UsageError(f"both {names[0]!r} and {names[1]!r} could be the conversation; name one `messages`")
-    items = [item for name in names for item in found.get(name, fields[name])]
+    items = [item for name in names for item in found.get(name) or fields[name]]
     for name in names:
         del fields[name]
     for number, item in enumerate(items):
         with naming(f"message {number + 1}"):
             items[number] = as_chat(item)
-    for before, item, after in zip([{}, *items], items, [*items[1:], {}], strict=False):
-        item["is_alone"] = "tool" not in (before.get("role"), after.get("role"))
+    roles = [None, *(item.get("role") for item in items), None]
+    for number, item in enumerate(items):
+        item["is_alone"] = "tool" not in (roles[number], roles[number + 2])  # then it may hold several results
     return items
 
 

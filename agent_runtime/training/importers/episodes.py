@@ -21,7 +21,7 @@ def read_episode(record: Json) -> Trajectory:
     if record["version"] > FORMAT_VERSION:
         raise UsageError(f"it has format {record['version']}, and this release reads {FORMAT_VERSION}: upgrade it")
     tools = msgspec.convert(record["tools"], tuple[ToolSpec, ...])
-    setups = {id: _setup(id, fields, tools) for id, fields in record["setups"].items()}
+    setups = {id: _setup(fields, tools) for id, fields in record["setups"].items()}
 
     def typed(value: Any, kind: Any) -> Any:
         return msgspec.convert(value, kind, dec_hook=lambda _, id: setups[id])
@@ -32,8 +32,9 @@ def read_episode(record: Json) -> Trajectory:
             conversation.add(typed(message, Message))
     scores = {name: {"value": value} for name, value in record["scores"].items()} | record.get("score_details", {})
     own = {name: record[name] for name in ("id", "task", "model", "seconds")}
+    end = None if record["status"] == "running" else record
     return msgspec.structs.replace(
-        typed(own | {"messages": [], "end": None if record["status"] == "running" else record}, Trajectory),
+        msgspec.convert(own | {"messages": [], "end": end}, Trajectory),
         messages=conversation.messages,
         tools=tools,
         scores=typed(scores, dict[str, Score]),
@@ -43,6 +44,12 @@ def read_episode(record: Json) -> Trajectory:
     )
 
 
-def _setup(id: str, fields: Mapping[str, Any], tools: tuple[ToolSpec, ...]) -> Setup:
-    own = msgspec.convert(fields["tools"], tuple[ToolSpec, ...]) if "tools" in fields else tools
-    return Setup(**{**fields, "tools": own}, id=id)
+def _setup(fields: Mapping[str, Any], tools: tuple[ToolSpec, ...]) -> Setup:
+    """Its id is made anew, since other episodes' turns will refer to it too."""
+    return Setup(
+        model=msgspec.convert(fields["model"], str),
+        protocol=msgspec.convert(fields["protocol"], str),
+        dialect=msgspec.convert(fields["dialect"], str | None),
+        params=msgspec.convert(fields["params"], Json),
+        tools=msgspec.convert(fields["tools"], tuple[ToolSpec, ...]) if "tools" in fields else tools,
+    )

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from agent_runtime.arguments import read_json
-from agent_runtime.dialects import Assembler, get_dialect, parse_reply, registered_dialects
+from agent_runtime.dialects import get_dialect, parse_reply, registered_dialects
+from agent_runtime.dialects.assembler import Assembler
 from agent_runtime.errors import UsageError
 from agent_runtime.events import ReasoningDelta, TextDelta
 from agent_runtime.messages import Json, Message, ToolCall, ToolSpec

@@ -46,7 +46,7 @@ def as_chat(item: Any) -> Json:
     if isinstance(item.get("tool_calls"), str):
         text = item.pop("tool_calls")
         calls += read_calls(text) if text.strip(" []") else ()
-    return item | {"role": role, "content": content, "reasoning": item.get("reasoning") or item.get("thinking")}
+    return {**item, "role": role, "content": content, "reasoning": item.get("reasoning") or item.get("thinking")}
 
 
 def _take_calls(text: str, calls: list[ToolCall]) -> str:
@@ -75,8 +75,8 @@ def _part(part: Any, calls: list[ToolCall]) -> Any:
         case {"type": "tool_call", "value": value}:
             calls += read_calls(as_text(value))
             return ""
-        case {"type": "reasoning", "value": text} | {"type": "reasoning", "text": text}:
+        case {"type": "reasoning", "value": str(text)} | {"type": "reasoning", "text": text}:
             return {"type": "thinking", "thinking": text}
-        case {"type": "text" | "image_url" as kind, "value": value}:
+        case {"type": "text" | "image_url" as kind, "value": str(value)}:
             return {"type": kind, kind: value}
     return part

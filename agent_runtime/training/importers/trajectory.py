@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import ChildStep, End, Step, ToolTurn, View
+from agent_runtime.dialects.parser import MAX_CALLS
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Json, Message, Setup, ToolCall, ToolSpec, Turn, Usage
+from agent_runtime.messages import Json, Message, ToolCall, ToolSpec, Turn, Usage
 
 UNKNOWN_MODEL = "unknown"
 
@@ -39,6 +40,8 @@ class Trajectory(Struct, kw_only=True):
         for id, child in self.subagents.items():
             before[after_call[id]] += (ChildStep(id, step, child.seconds) for step in child.steps())
         for at, view in self.views:
+            if not 0 <= view.summarized_from <= view.summarized_before <= at <= len(self.messages):
+                raise UsageError("a view refers to messages that are not there")
             before[at].append(view)
         for at, message in enumerate(self.messages):
             yield from before.get(at, ())
@@ -53,7 +56,7 @@ def naming(place: str) -> Iterator[None]:
     """Puts the place before an error. Records are others' JSON, so any value may be of any type."""
     try:
         yield
-    except ValueError as error:  # UsageError and msgspec's errors too
+    except (ValueError, OverflowError) as error:  # UsageError and msgspec's errors too
         raise UsageError(f"{place}: {str(error).replace('`$.', '`')}") from None
     except KeyError as error:
         raise UsageError(f"{place}: {error!s:.80} is missing") from None
@@ -61,9 +64,8 @@ def naming(place: str) -> Iterator[None]:
         raise UsageError(f"{place}: a value has the wrong type ({error})") from None
 
 
-def unknown_turn(message: Message, model: str | None, setup: Setup | None = None) -> Turn:
-    reason = "tool_calls" if message.tool_calls else "stop"
-    return Turn(model=model or UNKNOWN_MODEL, stop_reason=reason, usage=Usage(), setup=setup)  # type: ignore[arg-type]
+def unknown_turn(message: Message, model: str | None) -> Turn:
+    return Turn(model=model or UNKNOWN_MODEL, stop_reason="tool_calls" if message.tool_calls else "stop", usage=Usage())
 
 
 def ending(messages: list[Message]) -> End:
@@ -90,6 +92,10 @@ class Conversation:
         if message.role == "tool":
             call = self._answered_by(message)
             message = replace(message, tool_call_id=call.id, name=call.name)
+        elif message.tool_calls and message.role != "assistant":
+            raise UsageError(f"it has calls, but is the {message.role}'s")
+        elif len(message.tool_calls) > MAX_CALLS:
+            raise UsageError(f"it has more than {MAX_CALLS:,} calls")
         else:
             self.waiting = [(call.id, self._identified(call)) for call in message.tool_calls]
             if self.waiting:
