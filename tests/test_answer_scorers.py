@@ -109,7 +109,7 @@ def test_choice():
         "Either (A) or (B).", "A. apple\nB. a pear", "B.B. King knows.", "Answer: Both", "B vitamins, perhaps.",
     ]  # fmt: skip
     assert not wrong_cases(choice, [(a, t, t == "B") for a in chooses_b for t in "AB"], **FRUIT)
-    assert not wrong_cases(choice, [(a, ["A", "B", "I"], 0) for a in chooses_none], **FRUIT)
+    assert not wrong_cases(choice, [(a, ["A", "B", "I"], 0) for a in chooses_none])
     assert not wrong_cases(choice, [("B", t, 1) for t in ("b", "(B)", "B. a pear", "A Pear", 1, 1.0, "1")], **FRUIT)
     assert choice(answered("B", "y", Choices={"text": ["x", "y"], "label": ["A", "B"]})).value == 1
 
@@ -158,7 +158,7 @@ def test_numeric_reads_the_final_number():
         "Answer: 9 * 2 = 18": 18, "The answer is 18 (9 * 2 = 18, less 0)": 18, "### Final Answer\n\n18 for 9": 18,
         "The answer is 5. No, the answer is 18.": 18, r"\boxed{18} after 3 steps": 18, r"\boxed{\text{\$18}}, 3": 18,
         "#### 1. Eggs\nThere are 18": 18, "A: 3 apples\nB: 15 apples\nIn all 18": 18, "Pages 3-18": 18, "18 m^2": 18,
-        "18 g of H2O": 18, "18.00": 18, "18%": 18, "１８": 18, "答案是18个": 18, "3, 5,18": 18, "(20)-18": 18,
+        "18 g of H2O": 18, "18.00": 18, "18%": 18, "－１．８": -1.8, "答案是18个": 18, "3, 5,18": 18, "(20)-18": 18,
         "1,234,567.5": 1234567.5, r"1{,}000": 1000, "1\u202f000": 1000, "It is −5°": -5, "-$5": -5, "$-5": -5,
         ".5": 0.5, "1/2": 0.5, r"$-\dfrac{1}{2}$": -0.5, r"\frac12": 0.5, "2 1/2 cups": 2.5, r"2\frac{1}{2}": 2.5,
         "1.5e-7": 1.5e-7, r"6.02 \times 10^{23}": 6.02e23, "$1.5 million": 1_500_000, "0": 0, "so...18": 18,
@@ -222,6 +222,8 @@ def test_a_missing_target_is_an_error_and_not_a_zero(scorer):
     for episode in (*episodes, Episode()):
         with pytest.raises(UsageError, match="no target"):
             scorer(episode)
+    with pytest.raises(UsageError, match="spreadsheet's error"):
+        scorer(answered("0", "#DIV/0!"))
     with pytest.raises(UsageError, match="must be text"):
         scorer(answered("1", {"city": "Paris"}))
 
@@ -263,6 +265,8 @@ def test_math_from_threads():
         (r"\boxed{[1, 2)}", "[1, 2]", 0),
         (r"\boxed{3, 1}", r"The roots are 1 and 3: $\boxed{\{1, 3\}}$", 1),
         (r"\boxed{\text{Evelyn}}", r"\text{Evelyn}", 1),
+        ("2, 1", r"So $\boxed{1}$ and $\boxed{2}$.", 1),
+        *[(answer, "$1,800", 1) for answer in ("1 800", "$1800", "1800 cm", "**1800**", "x = 1800", "Answer: $1,800.")],
         ("7", [5, 7], 1),
         ("I do not know.", 7, 0),
         (None, 7, 0),

@@ -24,6 +24,7 @@ CPU_SECONDS = 5.0
 MAX_CHARS = 10_000
 
 _DELIMITER = re.compile(r"\\[(\[]|\\boxed|(?<!\\)\$[^$]*+\$")
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?: \d{3})++(?:\.\d++)?")  # as LaTeX, it would be several numbers
 _PROSE = re.compile(r"(?<![\\{A-Za-z])(?!sqrt|sin|cos|tan|log|exp)[A-Za-z]{3}|\*\*")
 
 
@@ -33,7 +34,7 @@ def math(episode: Episode) -> Score:
     if importlib.util.find_spec("math_verify") is None:
         import_extra("math_verify", "evals")  # raises, with the install command
     checker = _checker(os.getpid())
-    golds = [_delimited(boxed(target) or target) for target in targets]
+    golds = [target[-MAX_CHARS:] if boxed(target) else _delimited(target) for target in targets]
     for target, gold in zip(targets, golds, strict=True):
         if len(gold) > MAX_CHARS or not (checker.ask(gold, []) or {}).get("read"):
             raise UsageError(f"math cannot read the target {target!r:.80}; write it in LaTeX")
@@ -55,7 +56,7 @@ def _final_part(answer: str) -> str:
 
 
 def _delimited(formula: str) -> str:
-    return formula if _DELIMITER.search(formula) else f"\\boxed{{{formula}}}"
+    return formula if _DELIMITER.search(formula) or _SPACED_THOUSANDS.fullmatch(formula) else f"\\boxed{{{formula}}}"
 
 
 class _Checker:

@@ -45,7 +45,7 @@ def numeric(episode: Episode) -> Score:
 
 
 def _plain(text: str) -> str:
-    text = _THOUSANDS.sub(",", text)
+    text = _THOUSANDS.sub(",", text).replace("．", ".").replace("－", "-")
 
     def slashed(found: re.Match[str]) -> str:
         mixed = text[found.start() - 1 : found.start()].isdigit()

@@ -14,6 +14,7 @@ from agent_runtime.errors import UsageError
 NO_ANSWER = Score(0.0, "there is no answer")
 
 _TEXT_KEYS = ("text", "value", "aliases")  # as in SQuAD and TriviaQA
+_FAILED_FORMULAS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 
 
 def target_texts(episode: Episode) -> list[str]:
@@ -47,6 +48,8 @@ def texts(value: Any) -> Iterator[str]:
         if isinstance(value, int) or math.isfinite(value):
             yield f"{Decimal(str(value)):f}".removesuffix(".0")
     elif isinstance(value, str):
+        if value.strip() in _FAILED_FORMULAS:
+            raise UsageError(f"the target is a spreadsheet's error, {value.strip()}")
         if value.strip():
             yield value.strip()
     elif value is not None:
