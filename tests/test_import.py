@@ -216,7 +216,14 @@ def test_masked_replies_are_context_and_no_turns(imported):
 
 
 def test_rewards_become_scores_and_other_fields_metadata(imported):
-    fields = {"id": 7, "reward": True, "scores": {"a": 0.5, "b": float("nan")}, "gold": 3, "model": "m", "score": "A+"}
+    fields = {
+        "id": 7,
+        "reward": True,
+        "scores": {"a": "0.5", "b": float("nan")},
+        "gold": 3,
+        "model": "m",
+        "score": "A+",
+    }
     [episode] = imported({"messages": HELLO, "metadata": {"lang": "en"}, **fields}, target_field="gold")
     assert episode.scores == {"reward": 1.0, "a": 0.5, "b": None}
     assert episode.task == {"id": "7", "prompt": "Hello", "target": 3, "metadata": {"score": "A+", "lang": "en"}}
@@ -306,6 +313,7 @@ MISTAKES = [
     ({"messages": HELLO[:1]}, "no reply of an assistant"),
     ({"a": HELLO, "b": HELLO}, "both 'a' and 'b'"),
     ({"prompt": HELLO[:1], "chosen": HELLO[1:], "rejected": HELLO[1:]}, "preference pair"),
+    ({"messages": [{"role": "user", "text": "Hello"}, HELLO[1]]}, "message 1: it has no content"),
     ({"messages": [*HELLO, "text"]}, "message 3: it is not shaped like a message"),
     ({"messages": chat(("user", "a"), ("critic", "b"))}, "message 2: its role is 'critic'"),
     ({"messages": [*HELLO, *chat(("tool", "x"))]}, "message 3: it is a result, but"),

@@ -32,9 +32,10 @@ def as_chat(item: Any) -> Json:
     calls: list[ToolCall] = []
     if (given := item.get("role") or item.get("from")) is None:  # an item of Responses
         return item | {"calls": calls}
-    role, content = given.strip().lower(), item.get("content" if "role" in item else "value")
-    if "parts" in item and not content:
-        raise UsageError("it has `parts`, as Gemini's messages do, and these are not read")
+    role, key = given.strip().lower(), "content" if "role" in item else "value"
+    if item.keys().isdisjoint((key, "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content")):
+        raise UsageError(f"it has no {key} (its fields: {', '.join(item):.300})")
+    content = item.get(key)
     role, item = _ROLES.get(role, role), item | {"calls": calls}
     if role in _CALL_ROLES:
         role, content = "assistant", _take_calls(as_text(content), calls)

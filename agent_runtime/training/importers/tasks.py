@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from agent_runtime.training.importers.trajectory import Trajectory
 
 _TASK_IDS = ("task_id", "instance_id")  # which rollouts share, even if a simulated user opens each differently
 _REWARDS, _NAMED_REWARDS = ("reward", "score"), ("rewards", "scores")
+_DECIMAL = re.compile(r"\s*-?\d{1,20}(?:\.\d+)?\s*")
 
 
 def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | None) -> int:
@@ -62,10 +64,14 @@ def _task(trajectory: Trajectory, fields: Json, id_field: str, target_field: str
     return task | {"metadata": fields} if fields else task
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, str) and bool(_DECIMAL.fullmatch(value)))
+
+
 def _take_scores(fields: Json) -> dict[str, Score]:
-    values = {name: fields.pop(name) for name in _REWARDS if isinstance(fields.get(name), int | float)}
+    values = {name: fields.pop(name) for name in _REWARDS if _is_number(fields.get(name))}
     for name in _NAMED_REWARDS:
         named = fields.get(name)
-        if isinstance(named, dict) and all(isinstance(value, int | float | None) for value in named.values()):
+        if isinstance(named, dict) and all(value is None or _is_number(value) for value in named.values()):
             values |= fields.pop(name)
     return {name: Score(None if value is None else float(value)) for name, value in values.items()}
