@@ -1,13 +1,13 @@
 """Makes a sample's text what the student may be shown: no control token inside it, and reasoning only if wanted."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from agent_runtime.dialects.markers import CONTROL_TOKEN, neutralise
-from agent_runtime.messages import Message, Text
+from agent_runtime.messages import Message, Text, ToolSpec
 from agent_runtime.training.samples import Counts, Refused, Sample
 from agent_runtime.training.settings import Rendering
 
@@ -24,20 +24,22 @@ class Cleaner:
         self._control = re.compile("|".join([CONTROL_TOKEN, *map(re.escape, own)]))
         self._in_user_text = re.compile(f"{self._control.pattern}|</?tool_response>")  # it would pass for a result
         self._first_chars = {"<", "[", *(token[0] for token in own)}
-        self._tools: tuple[Any, Any] = ((), ())  # the last seen, and their clean form
+        self._clean_tools: Sequence[ToolSpec] = ()  # episodes mostly share one list
 
     def clean(self, sample: Sample, counts: Counts) -> Sample:
-        if sample.tools is not self._tools[0]:
+        tools = sample.tools
+        if tools is not self._clean_tools:
             edit = self._editor(self._control, "a tool's description or schema", counts)
-            clean = (
-                replace(t, description=edit(t.description), parameters=_in(t.parameters, edit)) for t in sample.tools
+            tools = tuple(
+                replace(t, description=edit(t.description), parameters=_in(t.parameters, edit)) for t in tools
             )
-            self._tools = sample.tools, tuple(clean)
+            if tools == tuple(sample.tools):
+                tools = self._clean_tools = sample.tools
         messages = [
             self._message(message, f"{sample.where(place)} ({message.role})", counts)
             for place, message in enumerate(sample.messages)
         ]
-        return replace(sample, messages=messages, tools=self._tools[1])
+        return replace(sample, messages=messages, tools=tools)
 
     def _message(self, message: Message, where: str, counts: Counts) -> Message:
         edit = self._editor(self._in_user_text if message.role == "user" else self._control, where, counts)

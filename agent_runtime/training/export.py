@@ -17,7 +17,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.options import check_keys, convert, suggestion
 from agent_runtime.runs.database import Database, store_errors
-from agent_runtime.runs.run import Run
+from agent_runtime.runs.run import Run, RunLike
 from agent_runtime.training.conversations import dataset_info
 from agent_runtime.training.files import Files, Write
 from agent_runtime.training.formats import Formatter
@@ -30,7 +30,7 @@ from agent_runtime.training.settings import Format, Rendering, Selection, check_
 _encode = msgspec.json.Encoder(enc_hook=lambda setup: setup.id).encode
 
 
-def export_run(run: Run | str | Path, out: str | Path, *, format: Format = "episodes", **options: Any) -> Json:
+def export_run(run: RunLike, out: str | Path, *, format: Format = "episodes", **options: Any) -> Json:
     """Writes `out`, and returns the counts and provenance that are written beside it.
 
     The options are the flags of `agent-runtime export`, which docs/training-data.md describes.
@@ -41,7 +41,7 @@ def export_run(run: Run | str | Path, out: str | Path, *, format: Format = "epis
     given = {name: _as_setting(name, value) for name, value in options.items()}
     rendering = convert({k: v for k, v in given.items() if hasattr(Rendering, k)}, Rendering, "export_run")
     selection = convert({k: v for k, v in given.items() if hasattr(Selection, k)}, Selection, "export_run")
-    return Export(run if isinstance(run, Run) else Run(run), format, rendering, selection).to_file(Path(out))
+    return Export(run if isinstance(run, Run) else Run(Path(run)), format, rendering, selection).to_file(Path(out))
 
 
 def _as_setting(name: str, value: Any) -> Any:
@@ -173,11 +173,11 @@ class Export:
 
 
 def _prefixes(episode: Episode) -> dict[int, bytes]:
-    """A digest of the episode up to each turn. Timings are in it, so only a turn that was generated once repeats."""
-    digest, prefixes = hashlib.sha256(), {}
+    """A digest of the episode up to each turn. Its timing tells a turn from one that only says the same."""
+    digest, prefixes, copied = hashlib.sha256(), {}, _before_fork(episode)
     for index, message in enumerate(episode.messages):
         digest.update(_encode(message))
-        if message.turn:
+        if message.turn and (message.turn.timing or index in copied):
             prefixes[index] = digest.digest()
     return prefixes
 

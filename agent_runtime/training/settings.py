@@ -45,7 +45,7 @@ class Rendering:
         template: The student's chat template: a .jinja file, a model's folder or its Hugging Face name.
         tokenizer: The student's folder or Hugging Face name. Its template is used unless --template is given.
         template_options: A JSON object of variables for the template, such as {"enable_thinking": false}.
-        student: The name that the student will be run under, which chooses its profile (default: the tokenizer's).
+        student: The name that the student will be run under, which chooses its profile (default: the template's).
         reasoning: Write reasoning into the text where the template has no place for it, or leave it all out.
         escape_control_tokens: Write control tokens inside text as entities, instead of refusing the episode.
         string_arguments: Write calls' arguments as JSON strings, as OpenAI does, instead of objects.

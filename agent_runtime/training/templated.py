@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent_runtime.dialects import ChatTemplate, get_dialect, registered_dialects
+from agent_runtime.dialects import ChatTemplate, Dialect, get_dialect, parse_reply, registered_dialects
 from agent_runtime.dialects.template_files import read_template
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, ToolCall, ToolSpec
@@ -34,28 +34,17 @@ class Templated:
         text, tool_text, self.tokens = read_template(source, rendering.tokenizer)
         self.template = template = ChatTemplate(text, tool_text=tool_text, tokens=self.tokens, source=source)
         self._inlines = rendering.reasoning == "inline" and not template._shows_reasoning
-        name, options = rendering.student or rendering.tokenizer or source, rendering.template_options or {}
+        name, options = rendering.student or source, rendering.template_options or {}
 
-        def use(dialect: str) -> str | None:
-            """Returns why calls cannot be trained in this dialect."""
-            self.dialect = get_dialect(dialect)
-            self.student = Student(name, dialect, template, options)
-            self._finished = Student(name, dialect, template, options | {"add_generation_prompt": False})
-            self._answer_end, self._call_end = self._probe_ends()
-            try:
-                self._render(Sample([_QUESTION, _CALL], [1], _TOOLS), Counts())
-            except Refused as refusal:
-                return refusal.detail
-            return None
+        def student(dialect: str, **more: bool) -> Student:
+            return Student(name, dialect, template, options | more)
 
-        if rendering.dialect:
-            fault = use(rendering.dialect)
-            self._no_calls = fault and f"{source} does not write calls in the dialect {rendering.dialect}"
-        elif all(use(dialect.name) for dialect in registered_dialects()):
-            use("hermes")
-            self._no_calls = f"{source} writes calls in a form that no dialect reads"
-        else:
-            self._no_calls = None
+        candidates = [get_dialect(rendering.dialect)] if rendering.dialect else registered_dialects()
+        found = next((d for d in candidates if _reads_calls(d, student(d.name, add_generation_prompt=False))), None)
+        self._dialect, self._reads_calls, self._named_dialect = found or candidates[0], bool(found), rendering.dialect
+        self.student = student(self._dialect.name)
+        self._finished = student(self._dialect.name, add_generation_prompt=False)
+        self._answer_end, self._call_end = self._probe_ends()
 
     def _probe_ends(self) -> tuple[str, str]:
         """The tokens that end an answer and a turn with calls. GLM has none: the next role's marker does it."""
@@ -65,18 +54,16 @@ class Templated:
         lacks_eos = "eos_token" in self.template._text and not (self.template.eos_token or last.strip())
         if lacks_eos or not (found := _TOKEN.match(between.lstrip())):
             raise UsageError(f"{self._source} writes no token that ends a turn; if it needs one, give --tokenizer")
-        return found[0], found[0] if found[0] in last or not self.template.shows_calls else self.dialect.turn_end
+        return found[0], found[0] if found[0] in last or not self.template.shows_calls else self._dialect.turn_end
 
     def render(self, sample: Sample, counts: Counts) -> list[Rendered]:
         replies = [sample.messages[place] for place in sample.trained]
-        if self._no_calls and any(reply.tool_calls for reply in replies):
-            raise UsageError(self._no_calls)
+        if not self._reads_calls and any(reply.tool_calls for reply in replies):
+            reader = f"the dialect {self._named_dialect} does not read" if self._named_dialect else "no dialect reads"
+            raise UsageError(f"{self._source} writes calls in a form that {reader}")
         if not (self.template._shows_reasoning or self._inlines) and any(reply.reasoning.strip() for reply in replies):
             raise UsageError(f"{self._source} has no place for reasoning: choose --reasoning inline or drop")
-        return self._render(sample, counts)
-
-    def _render(self, sample: Sample, counts: Counts) -> list[Rendered]:
-        """From the last turn back: a turn joins the text after it if it stands there as it would at inference."""
+        # From the last turn back: a turn joins the text after it if it stands there as it would at inference.
         texts: list[Rendered] = []
         for place in reversed(sample.trained):
             reply = sample.messages[place]
@@ -101,15 +88,21 @@ class Templated:
                 "no place for reasoning",
                 f"{sample.where(place)}: the prompt closes the reasoning; see --template-options and --reasoning drop",
             )
-        written = reply
+
+        def ending_in(last: Message) -> str:
+            return str(self._request(self._finished, [*sample.messages[:place], last], sample).sent)
+
         if self._inlines and self.template.shows_calls and reply.reasoning:  # otherwise the dialect writes all of it
-            written = replace(reply, content=self.dialect.render_reply(replace(reply, tool_calls=())), reasoning="")
-        text: str = self._request(self._finished, [*sample.messages[:place], written], sample).sent
+            inline = self._dialect.render_reply(replace(reply, tool_calls=()))
+            text = ending_in(replace(reply, content=inline, reasoning=""))
+        else:
+            text = ending_in(reply)
         if request.starts_in_reasoning and not text.startswith(prompt):
-            # DeepSeek's prompt opens the reasoning, though its template can write no turn that goes on from there.
-            counts["turns written by the dialect, as the template cannot continue its own prompt"] += 1
-            own = self.dialect.render_reply(reply)
-            text = prompt + (own.removeprefix("<think>") if own.startswith("<think>") else f"</think>{own}")
+            # The prompts of DeepSeek and GLM-4.7 open a think block, where their history may show only its end.
+            before, bare = prompt.rpartition("<think>")[0], ending_in(replace(reply, reasoning=""))
+            if bare.startswith(before):
+                counts["turns joined to a think block that only the template's prompt opens"] += 1
+                text = f"{prompt}{reply.reasoning}</think>{bare[len(before) :].removeprefix('</think>')}"
         end = self._end_of(reply)
         return text if end in text[len(prompt) :] else text + end
 
@@ -124,3 +117,10 @@ class Templated:
         if (end := text.find(token, start)) < 0:
             return f"no {token} ends it"
         return request.misreads(text[start:end], reply) or (start, end + len(token))
+
+
+def _reads_calls(dialect: Dialect, student: Student) -> bool:
+    turn = student.request([_QUESTION, _CALL], _TOOLS).sent.rpartition(_QUESTION.text)[2]
+    block = "".join(turn.partition(dialect.call_open)[1:])
+    calls = parse_reply("".join(block.rpartition(dialect.call_close)[:2]), dialect.name, tools=_TOOLS).tool_calls
+    return [replace(call, id="") for call in calls] == [replace(call, id="") for call in _CALL.tool_calls]
