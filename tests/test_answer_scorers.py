@@ -1,5 +1,7 @@
 import json
+import os
 import random
+import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -157,6 +159,8 @@ def test_numeric_reads_the_final_number():
         "The answer is 18 dollars for 9 eggs.": 18, "**Answer:** For 9 eggs she gets $18. That is 2 each.": 18,
         "Answer: 9 * 2 = 18": 18, "The answer is 18 (9 * 2 = 18, less 0)": 18, "### Final Answer\n\n18 for 9": 18,
         "The answer is 5. No, the answer is 18.": 18, r"\boxed{18} after 3 steps": 18, r"\boxed{\text{\$18}}, 3": 18,
+        "Answer:\n1. 16 - 7 = 9\n2. 9 * 2 = 18": 18, "To get the answer: take 16 - 7 = 9.\nThen 9 * 2 = 18": 18,
+        "Answer: 18\nCheck: 18 / 2 = 9": 18, "\\boxed{x = 18}, as 18 / 2 = 9": 18,
         "#### 1. Eggs\nThere are 18": 18, "A: 3 apples\nB: 15 apples\nIn all 18": 18, "Pages 3-18": 18, "18 m^2": 18,
         "18 g of H2O": 18, "18.00": 18, "18%": 18, "－１．８": -1.8, "答案是18个": 18, "3, 5,18": 18, "(20)-18": 18,
         "1,234,567.5": 1234567.5, r"1{,}000": 1000, "1\u202f000": 1000, "It is −5°": -5, "-$5": -5, "$-5": -5,
@@ -285,6 +289,9 @@ def test_math_outlives_an_answer_that_never_finishes(monkeypatch):
     score = math(answered(r"\boxed{9^{9^{9^{9}}}}", 1))
     assert (score.value, score.explanation) == (0, "the answer takes too much time or memory to compare")
     assert math(answered("2/2", 1)).value == 1
+    if sys.platform == "linux":
+        child = algebra._checker(os.getpid())._child
+        assert resource.prlimit(child.pid, resource.RLIMIT_DATA)[0] == 2**30
 
 
 @pytest.mark.slow

@@ -42,9 +42,9 @@ def math(episode: Episode) -> Score:
         return NO_ANSWER
     if (reply := checker.ask(_final_part(episode.answer)[-MAX_CHARS:], golds)) is None:
         return Score(0.0, "the answer takes too much time or memory to compare")
-    return (
-        verdict(reply["equal"], reply["read"], targets) if reply["read"] else Score(0.0, "the answer holds no formula")
-    )
+    if not reply["read"]:
+        return Score(0.0, "the answer holds no formula")
+    return verdict(reply["equal"], reply["read"], targets)
 
 
 def _final_part(answer: str) -> str:

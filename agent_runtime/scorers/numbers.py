@@ -55,12 +55,15 @@ def _plain(text: str) -> str:
 
 
 def _final_number(text: str) -> re.Match[str] | None:
-    statement = (stated(text) or "").partition(". ")[0]
-    if first := _NUMBER.search(statement):
+    line = stated(text) or ""
+    statement = line.partition(". ")[0]
+    # Some models write 'Answer:' above their working.
+    working_follows = bool(line) and "=" in text.partition(line)[2] and not boxed(text)
+    if (first := _NUMBER.search(statement)) and not (working_follows and line.startswith(("1. ", "1) "))):
         # 'The answer is 18 for 9 eggs' leads with it; 'Answer: for 9 eggs she gets 18' and '9 * 2 = 18' end on it.
         if not _WORD.search(statement, 0, first.start()) and "=" not in statement.partition("(")[0]:
             return first
-        text = statement
+        text = text if working_follows else statement
     bold = last_match(_BOLD_AMOUNT, text.rstrip().rpartition("\n")[2])
     return (bold and _NUMBER.search(bold[1].rpartition("=")[2])) or last_match(_NUMBER, text)
 

@@ -7,7 +7,7 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\s?\{")
 _BRACE = re.compile("[{}]")
 _LEAD_IN = re.compile(
     r"(?:\banswer[*_]{0,2}(?: is\b[*_]{0,2}:?| ?[:：=])|^[#* ]{0,8}(?:final )?answer[*_]{0,2}\r?$|<answer>"
-    r"|(?-i:^A:)(?=.{0,80}+\s*+\Z)|####(?=[ $-]{0,4}\d[\d,./]*+\s*+\Z))[\s*_]*+(?:\\\[\s*+|\$\$\s*+)?",
+    r"|####(?=[ $-]{0,4}\d[\d,./]*+\s*+\Z))[\s*_]*+(?:\\\[\s*+|\$\$\s*+)?",
     re.IGNORECASE | re.MULTILINE,
 )
 
