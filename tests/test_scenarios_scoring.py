@@ -72,7 +72,8 @@ def test_an_episode_at_a_limit_passes_only_if_that_is_expected():
 def test_what_cannot_be_judged_is_an_error_and_not_a_zero():
     stateless = episode({"expect": {"state": {"gone": None}}})
     stateless.state = None
-    for scorer, judged in [(expect, stateless), (expect, episode({})), (calls, episode({}))]:
+    assert expect(episode({})).value is None
+    for scorer, judged in [(expect, stateless), (calls, episode({}))]:
         with pytest.raises(UsageError):
             scorer(judged)
     with pytest.raises(UsageError, match="Did you mean 'arguments'"):

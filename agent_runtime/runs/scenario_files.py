@@ -42,12 +42,13 @@ def scenario_rows(text: str, name: Path) -> Iterator[tuple[str, Any]]:
     """`name` is the file's path from the folder that attachments are relative to."""
     if len(text) > MAX_FILE_CHARS:
         raise UsageError(f"it is longer than {MAX_FILE_CHARS:,} characters; use several files, or JSON Lines")
-    if name.suffix.lower() == ".toml":
-        documents = [_toml(text)]
-    else:
-        from agent_runtime.runs.yaml_values import yaml_documents
+    from agent_runtime.runs.yaml_values import yaml_documents  # PyYAML is slow to import
 
-        documents = yaml_documents(text)
+    try:
+        documents = [_toml(text)] if name.suffix.lower() == ".toml" else yaml_documents(text)
+    except UsageError as error:
+        hint = ". The file has no-break spaces, which do not count as spaces" * ("\xa0" in text)
+        raise UsageError(f"{error}{hint}") from None
     items = [item for document in documents for item in _listed(document)]
     if not items:
         raise UsageError("it holds no scenario")

@@ -117,8 +117,12 @@ class TaskReader:
                 homes = [f"Put it under {field!r}." for field, keys in SCENARIO_KEYS.items() if name in keys]
                 hint = homes[0] if homes else suggestion(name, [*_ALIASES, "description", "metadata"])
                 raise UsageError(f"unknown key {key!r}. {hint} Fields of your own go under 'metadata'.")
-        read_expectations(task)
-        user = read_script(task).user
+        try:
+            read_expectations(task)
+            user = read_script(task).user
+        except UsageError as error:
+            hint = " (If that column means something else, name it with --metadata-field.)"
+            raise UsageError(f"{error}{hint * (not isinstance(row, ScenarioRow))}") from None
         if not (self._template or "prompt" in task or "messages" in task) and user:
             if not isinstance(user, list):
                 raise UsageError("a simulated user needs a prompt, as its first message")

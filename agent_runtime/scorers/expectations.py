@@ -13,7 +13,7 @@ from agent_runtime.scorers.calls import calls_made, listing, missing
 def expect(episode: Episode) -> Score:
     """1 if all that the task expects holds. Otherwise the explanation has a line for each thing that does not."""
     if not (episode.task and "expect" in episode.task):
-        raise UsageError("the task has no `expect`")
+        return Score(None, "the task has no `expect`")  # no error, as a batch may mix such tasks with others
     expected, made = read_expectations(episode.task), list(calls_made(episode, by_subagents=True))
     of_calls = [
         *missing(expected.calls, made, ordered=False),
@@ -22,7 +22,7 @@ def expect(episode: Episode) -> Score:
     ]
     if expected.max_calls is not None and len(made) > expected.max_calls:
         of_calls.append(f"the number of calls is {len(made)}, but should be at most {expected.max_calls}")
-    lines = [f"- {fault}" for fault in (*_of_outcome(episode, expected), *of_calls)]
+    lines = [f"- {fault}" for fault in dict.fromkeys([*_of_outcome(episode, expected), *of_calls])]
     if of_calls:
         lines.append(listing(made))
     return Score(0.0, "\n".join(lines)) if lines else Score(1.0)
