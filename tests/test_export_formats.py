@@ -107,6 +107,7 @@ def test_swift(tmp_path):
     assert exported.reasons == {"e2": "does not read back"}
 
 
+@pytest.mark.slow
 def test_verl(tmp_path, monkeypatch):
     needs_module("pyarrow")
     from pyarrow.parquet import ParquetFile
@@ -320,6 +321,8 @@ def test_the_command_accounts_for_every_episode(tmp_path, capsys):
         ({"format": "text"}, "give --template or --tokenizer"),
         ({"min_scor": 1}, "Did you mean 'min_score'"),
         ({"min_score": 1}, "the run has none"),
+        ({"format": "rl", "best": 1}, "--best is not for the format rl"),
+        ({"format": "text", "template": "x", "template_options": {"tools": []}}, "cannot set 'tools'"),
         ({"best": 0}, "--best must be a number above 0"),
         ({"validation": 10}, "a share between 0 and 1"),
         ({"status": "done"}, "status"),

@@ -8,6 +8,7 @@ from stored_runs import TOOLS, Exported, generated, reply, result, step, stored,
 from test_chat_template import real_folder
 
 from agent_runtime import Agent, Model, Run, ScriptedModel, run_batch, tool
+from agent_runtime.cli import _status_of
 from agent_runtime.dialects import ChatTemplate
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Message, Text, ToolCall
@@ -232,3 +233,11 @@ def test_a_token_that_opens_every_turn_is_not_taken_off_as_bos(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": CHATML, "bos_token": "<|im_start|>"}))
     model = Model("m", base_url="http://127.0.0.1:1/v1", protocol="completions", chat_template=str(tmp_path))
     assert model.prepare("Q").body["prompt"].startswith("<|im_start|>user")
+
+
+def test_the_command_passes_options_to_the_template(tmp_path, capsys):
+    run = stored(tmp_path, [user(), reply("A")])
+    options = ["--template", real("qwen3"), "--template-options", '{"enable_thinking": false}']
+    assert _status_of(["export", str(run), "--format", "text", *options]) == 0
+    row = json.loads(capsys.readouterr().out)
+    assert row["text"][: row["spans"][0][0]].endswith("<think>\n\n</think>\n\n")

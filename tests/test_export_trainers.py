@@ -101,7 +101,7 @@ def test_datasets_loads_rows_whose_arguments_differ_in_shape(tmp_path, format):
     episodes = [
         {
             "steps": [user(), *([] if format == "rl" else step("a", arguments=shape)), reply(answer, tokens=tokens)],
-            "tools": (ToolSpec("search", "S.", {"type": "object", "properties": dict.fromkeys(shape, {})}),),
+            "tools": (ToolSpec("search", "S.", {"type": "object", "properties": {key: {} for key in shape}}),),
             "task": f"t{number}",
             "score": score,
         }

@@ -59,7 +59,7 @@ def _summary(report: Json, out: Path | None) -> str:
     for section, label in (("left_out", "left out: "), ("refused", "refused: "), ("counts", "")):
         lines += [f"{count:>11,}  {label}{name}" for name, count in report[section].items()]
     if student := report["student"]:
-        lines.append(f"Run the student with --dialect {student['dialect']}.")
+        lines.append(f"Checked for a student run with --protocol {student['protocol']} --dialect {student['dialect']}.")
         if student["result_template"]:
             lines.append(f"Results are worded as the profile of {student['name']} has them; --student names another.")
     if out:

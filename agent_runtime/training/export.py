@@ -183,7 +183,7 @@ def _prefixes(episode: Episode) -> dict[int, bytes]:
 
 
 def _before_fork(episode: Episode) -> set[int]:
-    fork = (episode.task or {}).get("metadata", {}).get("fork")
+    fork = ((episode.task or {}).get("metadata") or {}).get("fork")
     turn = fork.get("turn") if isinstance(fork, dict) else None
     turns = [index for index, message in enumerate(episode.messages) if message.turn]
     return set(turns[: turn - 1]) if isinstance(turn, int) and turn > 0 else set()

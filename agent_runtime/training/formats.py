@@ -3,10 +3,9 @@
 import hashlib
 from collections.abc import Collection, Iterator
 
-from msgspec.structs import replace
-
 from agent_runtime.agent.episode import Episode
 from agent_runtime.messages import Json, Message
+from agent_runtime.runs.records import FINISHED
 from agent_runtime.training import conversations
 from agent_runtime.training.atif import to_atif
 from agent_runtime.training.cleaning import Cleaner
@@ -63,18 +62,17 @@ class Formatter:
         if self._format == "rl":
             rows = rollout_rows(episode, set(trained))
         else:
-            samples = (self.cleaner.clean(sample, counts) for sample in samples_of(episode, trained))
-            rows = [row for sample in samples for row in self._sample_rows(sample, counts)]
+            rows = [row for sample in samples_of(episode, trained) for row in self._sample_rows(sample, counts)]
         for row in rows:
             self._count_tokens(row, counts)
             yield marked | row
         if len(rows) > 1:
-            counts["episodes split into several rows, as their history was rewritten"] += 1
+            counts["episodes split into several rows"] += 1
         if others := len(episode._tool_turns) + sum(view.turn is not None for _, view in episode._views):
             counts["summaries and tools' own requests not written, as their prompts are not stored"] += others
+        elsewhere = {call.id for index in shared for call in episode.messages[index].tool_calls}
         for call_id, child in episode.subagents.items():
-            caller = next(n for n, m in enumerate(episode.messages) if any(c.id == call_id for c in m.tool_calls))
-            if self._selection.subagents and child.status == "completed" and caller not in shared:
+            if self._selection.subagents and child.status in FINISHED and call_id not in elsewhere:
                 yield from self._rows(child, about, (), counts)
             else:
                 counts["sub-agents' conversations not written"] += 1
@@ -117,12 +115,12 @@ class Formatter:
     def _sample_rows(self, sample: Sample, counts: Counts) -> list[Json]:
         format = self._format
         if format in ("messages", "transcript"):
-            turns, more = self.turns(sample)
+            turns, more = self.turns(self.cleaner.clean(sample, counts))
             counts += {
                 "messages with weight 0, which TRL ignores; tokens has masks": [t for _, t in turns].count(False)
             }
             return [{"messages": conversations.weighted(turns), **more}]
-        sample = replace(sample, messages=sample.to_last_trained)
+        sample = self.cleaner.clean(sample.to_last_trained(), counts)
         conversations.check_no_images(sample.messages, format)
         if self._templated:
             texts = self._templated.render(sample, counts)

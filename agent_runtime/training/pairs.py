@@ -87,4 +87,4 @@ class Pairing:
         sample, *more = samples_of(episode, turns[:1] if self._first_turn else turns)
         if more:
             raise Refused("history was rewritten", f"after message {split + 1}; --first-turn would keep the pair")
-        return self._formatter.cleaner.clean(replace(sample, messages=sample.to_last_trained), counts)
+        return self._formatter.cleaner.clean(sample.to_last_trained(), counts)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.messages import Message, ToolSpec
@@ -36,9 +37,8 @@ class Sample(Struct, frozen=True):
     def where(self, place: int) -> str:
         return f"message {place + self.skipped + 1}"
 
-    @property
-    def to_last_trained(self) -> list[Message]:
-        return self.messages[: self.trained[-1] + 1]
+    def to_last_trained(self) -> "Sample":
+        return replace(self, messages=self.messages[: self.trained[-1] + 1])
 
 
 def tools_of(episode: Episode, reply: Message) -> Sequence[ToolSpec]:

@@ -35,9 +35,7 @@ class Selector:
     def __init__(self, database: Database, format: Format, selection: Selection) -> None:
         self._database, self._selection = database, selection
         self._statuses = selection.status or (None if format == "episodes" else FINISHED)
-        self._ranked = bool(selection.best) and format not in ("rl", "preference")
-        if selection.best and format == "rl":
-            raise UsageError("--best would spoil the groups that rl compares rollouts in; use --min-score or none")
+        self._ranked = bool(selection.best) and format != "preference"
         names = [name for (name,) in database.connection.execute("SELECT DISTINCT name FROM scores ORDER BY name")]
         if selection.score and selection.score not in names:
             raise UsageError(f"the run has no score {selection.score!r}. {suggestion(selection.score, names)}")

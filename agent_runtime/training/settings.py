@@ -31,6 +31,7 @@ _ONLY_FOR = {
     "string_arguments": ("messages", "preference"),
     "first_turn": ("preference",),
     "min_margin": ("preference",),
+    "best": ("episodes", "atif", *_CONVERSATIONS),  # rl compares all of a task's rollouts
     "max_tokens": ("tokens", "rl"),
     "subagents": tuple(name for name in (*_CONVERSATIONS, "rl") if name != "preference"),
 }
@@ -137,6 +138,8 @@ def check_settings(format: Format, rendering: Rendering, selection: Selection) -
         raise UsageError("the format tokens needs --tokenizer: the student's folder or Hugging Face name")
     if format == "text" and not (rendering.template or rendering.tokenizer):
         raise UsageError("the format text needs the student's chat template: give --template or --tokenizer")
+    if taken := {"messages", "tools", "add_generation_prompt", "self"} & set(rendering.template_options or ()):
+        raise UsageError(f"--template-options cannot set {min(taken)!r}: the export does")
     if rendering.string_arguments and rendering.dialect:
         raise UsageError("--string-arguments is for structured calls, and --dialect writes them as text")
 

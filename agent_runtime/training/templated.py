@@ -63,6 +63,8 @@ class Templated:
             raise UsageError(f"{self._source} writes calls in a form that {reader}")
         if not (self.template._shows_reasoning or self._inlines) and any(reply.reasoning.strip() for reply in replies):
             raise UsageError(f"{self._source} has no place for reasoning: choose --reasoning inline or drop")
+        if "bos_token" in self.template._text and "bos_token" not in self.tokens:
+            counts["samples without the BOS token that the template asks for; --tokenizer gives it"] += 1
         # From the last turn back: a turn joins the text after it if it stands there as it would at inference.
         texts: list[Rendered] = []
         for place in reversed(sample.trained):
