@@ -29,6 +29,11 @@ class Case:
         random = np.random.default_rng([zlib.crc32(self.name.encode()), tasks])
         return (np.asarray(self.draw(random, tasks), float).tolist() for _ in range(trials))
 
+    def is_covered(self, values):
+        """Asks the test that the interval inverts, which is ten times quicker. No interval is a miss."""
+        bounds = self.bounds and (self.bounds[0] - self.truth, self.bounds[1] - self.truth)
+        return (p_value([value - self.truth for value in values], bounds) or 0) >= 0.05
+
 
 def chances(random, tasks, rate, correlation):
     """Each task's own chance of a pass, such that two rollouts of one task have this correlation."""
@@ -95,12 +100,11 @@ TIES = [
 
 
 def coverage(case, tasks, trials):
-    """Ours, where no interval is a miss, and in brackets that of the mean ± 1.96 standard errors."""
+    """Ours, and in brackets that of the mean ± 1.96 standard errors."""
     ours = usual = 0
     for values in case.samples(tasks, trials):
-        found = estimate(values, case.bounds)
-        ours += found.low is not None and found.low <= case.truth <= found.high
-        usual += abs(found.mean - case.truth) <= 1.96 * np.std(values, ddof=1) / tasks**0.5
+        ours += case.is_covered(values)
+        usual += abs(np.mean(values) - case.truth) <= 1.96 * np.std(values, ddof=1) / tasks**0.5
     return f"{100 * ours / trials:.1f} ({100 * usual / trials:.0f})"
 
 
@@ -111,7 +115,7 @@ def rejections(case, tasks, trials):
 
 def width(case, tasks, trials):
     """The mean width, over that of an interval that knows the true standard error."""
-    found = [estimate(values, case.bounds) for values in case.samples(tasks, trials // 10)]
+    found = [estimate(values, case.bounds) for values in case.samples(tasks, trials // 20)]
     deviation = np.std(next(case.samples(100_000, 1)))
     return f"{np.mean([e.high - e.low for e in found]) / (2 * 1.96 * deviation / tasks**0.5):.2f}"
 

@@ -87,14 +87,12 @@ def test_pass_rates_are_the_means_over_every_choice_of_k_rollouts():
 
 
 def test_the_intervals_cover_and_the_test_keeps_its_size():
-    """A quick form of benchmarks/intervals.py. It asks the test, which is the same question at a tenth of the cost."""
+    """A quick form of benchmarks/intervals.py."""
     simulation, trials = runpy.run_path(str(Path(__file__).parent.parent / "benchmarks/intervals.py")), 120
     misses = {}
     for case in simulation["MEANS"] + simulation["GAINS"] + simulation["TIES"]:
-        bounds = case.bounds and (case.bounds[0] - case.truth, case.bounds[1] - case.truth)
-        samples = [values for tasks in (6, 80) for values in case.samples(tasks, trials)]
-        tests = [p_value([value - case.truth for value in values], bounds) for values in samples]
-        misses[case.name, case.truth == 0] = sum(p is None or p < 0.05 for p in tests) / len(tests)
+        covered = [case.is_covered(values) for tasks in (6, 80) for values in case.samples(tasks, trials)]
+        misses[case.name, case.truth == 0] = covered.count(False) / len(covered)
     assert misses.pop(("unbounded, log-normal", False)) < 0.18  # the known weakness
     assert {name: rate for name, rate in misses.items() if rate > 0.08} == {}
     assert 0.01 < sum(misses.values()) / len(misses) < 0.05  # nor are they so wide that they never miss

@@ -20,7 +20,7 @@ from agent_runtime.runs.run import Run
 MEASURES = ("turns", "seconds", "input_tokens", "output_tokens", "cost", "tool_calls", "tool_errors")
 MAX_SCORE = 1e150  # beyond it, sums and squares overflow
 
-_FINISHED = "status IN ('completed', 'limit')"
+IS_FINISHED = "status IN ('completed', 'limit')"
 
 
 class EpisodeCounts(Struct, frozen=True, kw_only=True):
@@ -91,12 +91,12 @@ class Outcomes:
 
     def scores(self, name: str) -> Scores:
         query = f"""SELECT task, value FROM scores JOIN episodes ON number = episode
-            WHERE name = ? AND abs(value) < {MAX_SCORE} AND {_FINISHED}"""
+            WHERE name = ? AND abs(value) < {MAX_SCORE} AND {IS_FINISHED}"""
         return Scores(self.rows(query, (name,)), self.wanted)
 
     def measures(self, tasks: Collection[int] | None = None) -> dict[str, list[float]]:
         """The known values of the episodes that finished."""
-        query = f"SELECT task, {', '.join(MEASURES)} FROM episodes WHERE {_FINISHED}"
+        query = f"SELECT task, {', '.join(MEASURES)} FROM episodes WHERE {IS_FINISHED}"
         rows = [row for row in self.rows(query) if tasks is None or row[0] in tasks]
         known = {name: [row[n] for row in rows if row[n] is not None] for n, name in enumerate(MEASURES, 1)}
         return known | {"seconds": [value for value in known["seconds"] if value]}  # imports were not timed
@@ -105,6 +105,13 @@ class Outcomes:
         """How many episodes have each value, the commonest first."""
         query = f"SELECT {column}, count(*) FROM episodes WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"
         return dict(self.rows(query).fetchall())
+
+    def tools(self) -> dict[str, int]:
+        """How many episodes called each."""
+        tools: Counter[str] = Counter()
+        for called, count in self.counted("called").items():
+            tools.update(dict.fromkeys(filter(None, called.split("\n")), count))
+        return dict(tools.most_common())
 
     def tasks(self) -> Iterator[tuple[int, Json]]:
         query = "SELECT number, data FROM task_order CROSS JOIN tasks ON number = task ORDER BY position"

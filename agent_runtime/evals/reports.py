@@ -1,7 +1,6 @@
 """The report on one run."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -101,19 +100,16 @@ def report(
         folder = str(outcomes.database.path.parent)
         groups = {field: grouped(outcomes.tasks(), field) for field in listed(by)}
         names = chosen(score, outcomes.score_names(), folder)
-        tools: Counter[str] = Counter()
-        for called, count in outcomes.counted("called").items():
-            tools.update(dict.fromkeys(filter(None, called.split("\n")), count))
         return Report(
             run=folder,
             models=list(outcomes.counted("model")),
             tasks=len(outcomes.wanted),
             episodes=outcomes.counts,
             scores={name: _score_report(outcomes, name, groups, k, pass_score) for name in names},
-            measures={name: _spread(values) for name, values in outcomes.measures().items() if values},
+            measures={name: spread(values) for name, values in outcomes.measures().items() if values},
             usage=outcomes.database.usage(),
             stop_reasons=outcomes.counted("stop_reason"),
-            tools=dict(tools.most_common()),
+            tools=outcomes.tools(),
             warnings=outcomes.warnings(),
         )
 
@@ -168,7 +164,7 @@ def _passes(name: str, scores: Scores, ks: Sequence[int], pass_score: float | No
     return rates
 
 
-def _spread(values: list[float]) -> Spread:
+def spread(values: list[float]) -> Spread:
     values, count = sorted(values), len(values)
     return Spread(
         episodes=count,

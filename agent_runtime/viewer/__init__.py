@@ -1,0 +1,1 @@
+"""The viewer: a read-only server on loopback, and the page in static/."""

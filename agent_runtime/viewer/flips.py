@@ -1,0 +1,72 @@
+"""Two runs, and the tasks that flipped between them."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from agent_runtime import evals
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
+from agent_runtime.viewer.episodes import described, place_in
+from agent_runtime.viewer.shelf import Shelf
+from agent_runtime.viewer.table import PAGE, Number, task_excerpt
+
+
+class FlipQuery(Struct):
+    """`task` is the one to show side by side, and `left` and `right` choose among its episodes."""
+
+    a: str
+    b: str
+    score: str = ""
+    way: Literal["", "rose", "fell"] = ""
+    offset: Number = 0
+    task: str = ""
+    left: Number = 0
+    right: Number = 0
+
+
+def comparison(shelf: Shelf, query: FlipQuery) -> Json:
+    found, name, flips = _flips(shelf, query, stale=False)
+    offset = min(query.offset, max(0, len(flips) - 1) // PAGE * PAGE)
+    with shelf.open(query.a) as database:
+        rows = [
+            asdict(flip)
+            | task_excerpt(msgspec.json.decode(database.value("SELECT data FROM tasks WHERE id = ?", flip.task)))
+            for flip in flips[offset : offset + PAGE]
+        ]
+    scores = [
+        asdict(score) | {"name": name, "rose": len(score.rose), "fell": len(score.fell)}
+        for name, score in found.scores.items()
+    ]
+    paged = {"score": name, "total": len(flips), "offset": offset, "size": PAGE, "rows": rows}
+    return asdict(found) | {"scores": scores} | paged
+
+
+def pair(shelf: Shelf, query: FlipQuery) -> Json:
+    """By default the episodes that show the flip: the best of the run that did better, and the other's worst."""
+    _, name, flips = _flips(shelf, query, stale=True)
+    index = next((n for n, flip in enumerate(flips) if flip.task == query.task), None)
+    rose = index is not None and flips[index].b > flips[index].a
+    sides = []
+    for run, number, best in ((query.a, query.left, not rose), (query.b, query.right, rose)):
+        choice = f"""SELECT episodes.number FROM tasks JOIN episodes ON task = tasks.number
+            LEFT JOIN scores ON episode = episodes.number AND name = ? WHERE tasks.id = ?
+            ORDER BY value {"DESC" * best} NULLS LAST, rollout LIMIT 1"""
+        with shelf.open(run) as database:
+            if not (number := number or database.value(choice, name, query.task)):
+                raise UsageError(f"{run} has no episode of the task {query.task!r}")
+            sides.append(described(database, number))
+    if index is None:
+        return {"score": name, "sides": sides}
+    return {"score": name, "sides": sides, "flip": flips[index], "place": place_in([f.task for f in flips], index)}
+
+
+def _flips(shelf: Shelf, query: FlipQuery, *, stale: bool) -> tuple[evals.Comparison, str, list[evals.Flip]]:
+    runs = [query.a, query.b]
+    found = shelf.remember("comparison", runs, lambda: evals.compare(*map(shelf.folder, runs)), stale=stale)
+    name = query.score if query.score in found.scores else next(iter(found.scores), "")
+    if not (score := found.scores.get(name)):
+        return found, name, []
+    return found, name, getattr(score, query.way) if query.way else score.fell + score.rose

@@ -1,0 +1,46 @@
+// Keys act on whatever the view has drawn: its links, rows, turns and folds.
+import { dialog, h, pairs, unfold } from "./dom.js";
+
+const all = (selector) => [...document.querySelectorAll(`main ${selector}`)];
+const follow = (selector) => all(selector)[0]?.click();
+const step = (by) => follow(`a[rel=${by > 0 ? "next" : "prev"}]`);
+
+const KEYS = [
+  [["j", "k"], "Next and previous episode, or row of a table", (by) => (all("a.row").length ? stepRow(by) : step(by))],
+  [["ArrowRight", "ArrowLeft"], "Next and previous episode, or page of a table", step],
+  [["n", "p"], "Next and previous turn", stepTurn],
+  [["e"], "Unfold or fold all long text", () => unfold(document, all(".more[aria-expanded=false]").length > 0)],
+  [["t"], "Conversation or raw transcript", () => follow(".modes a:not([aria-current])")],
+  [["/"], "Search", () => all("input[type=search]")[0]?.focus()],
+  [["Escape"], "Back to the table", () => follow("a[rel=up]")],
+  [["?"], "These keys", showKeys],
+];
+
+export function showKeys() {
+  const names = { ArrowRight: "→", ArrowLeft: "←", Escape: "Esc" };
+  dialog("Keys", h(".keys", pairs(KEYS.map(([keys, what]) => [keys.map((key) => h("kbd", names[key] ?? key)), what]))));
+}
+
+function stepRow(by) {
+  const rows = all("a.row");
+  rows[Math.max(0, rows.indexOf(document.activeElement) + by)]?.focus();
+}
+
+function stepTurn(by) {
+  const turns = all(".turn").filter((turn) => turn.checkVisibility());
+  const beyond = (turn) =>
+    by * (turn.getBoundingClientRect().top - parseFloat(getComputedStyle(turn).scrollMarginTop)) > 2;
+  (by > 0 ? turns.find(beyond) : turns.findLast(beyond))?.scrollIntoView();
+}
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
+  if (event.target.matches("input:not([type=checkbox]), select")) {
+    if (event.key === "Escape") event.target.blur();
+    return;
+  }
+  const [keys, , act] = KEYS.find(([keys]) => keys.includes(event.key)) ?? [];
+  if (!act) return;
+  event.preventDefault();
+  act(keys[0] === event.key ? 1 : -1);
+});

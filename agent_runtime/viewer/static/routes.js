@@ -1,0 +1,22 @@
+// All of a view's state is in its link: #/episode?run=NAME&episode=12&status=failed
+
+const encoded = (params) => new URLSearchParams(Object.entries(params).filter(([, value]) => value));
+
+export const link = (view, params) => `#/${view}?${encoded(params)}`;
+
+export function route() {
+  const [, view, query] = location.hash.match(/^#\/(\w*)\??(.*)/) ?? [];
+  return { view, params: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+export function go(href) {
+  if (href) location.hash = href;
+}
+
+export async function get(name, params, signal) {
+  const response = await fetch(`api/${name}?${encoded(params)}`, { signal }).catch((error) => {
+    throw signal?.aborted ? error : new Error("The viewer's server does not answer. Start agent-runtime view again.");
+  });
+  if (response.ok) return response.json();
+  throw new Error((await response.json().catch(() => ({}))).error ?? `The server answered ${response.status}.`);
+}

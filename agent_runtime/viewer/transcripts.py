@@ -1,0 +1,75 @@
+"""An episode as raw text in a dialect. What is trained is decided by the code of `export`."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from agent_runtime.agent.episode import Episode
+from agent_runtime.dialects import Dialect, get_dialect, registered_dialects
+from agent_runtime.dialects.base import groups, split_system
+from agent_runtime.messages import Json
+from agent_runtime.runs.records import FINISHED
+from agent_runtime.training.formats import Formatter
+from agent_runtime.training.masks import why_masked
+from agent_runtime.training.samples import LeftOut, Sample, samples_of
+from agent_runtime.training.settings import Rendering, Selection
+from agent_runtime.viewer.episodes import PartQuery, part
+from agent_runtime.viewer.shelf import Shelf
+
+
+def transcript(shelf: Shelf, query: PartQuery) -> Json:
+    episode = part(shelf, query)
+    used = (m.turn.setup.dialect for m in episode.messages if m.turn and m.turn.setup)
+    known = [dialect.name for dialect in registered_dialects()]
+    dialect = get_dialect(query.dialect or next((name for name in used if name in known), "hermes"))
+    formatter = Formatter("transcript", Rendering(dialect=dialect.name), Selection())
+    replies = (n for n, message in enumerate(episode.messages) if message.role == "assistant")
+    masked = {n: why_masked(episode, n, formatter.masks) for n in replies}
+    samples = list(samples_of(episode, [n for n, why in masked.items() if not why]))
+    refusal = None if episode.status in FINISHED else f"its status is {episode.status}"
+    try:
+        formatter.rows(episode, None, (), Counter())
+        samples = [formatter.cleaner.clean(sample, Counter()) for sample in samples]
+    except LeftOut as error:
+        refusal = refusal or ": ".join(filter(None, (error.reason, error.detail)))
+    samples = _to_the_end(samples, episode)
+    row = min(query.row, len(samples) - 1)
+    return {
+        "dialect": dialect.name,
+        "dialects": known,
+        "refusal": refusal,
+        "row": row,
+        "rows": len(samples),
+        "pieces": [*_pieces(dialect, samples[row], masked)],
+    }
+
+
+def _to_the_end(samples: list[Sample], episode: Episode) -> list[Sample]:
+    """Readers also want what follows the last trained turn, which `export` leaves out."""
+    if samples and len(samples[-1].messages) + samples[-1].skipped == len(episode.messages):
+        return samples
+    shown = [*episode.shown_before(-1), episode.messages[-1]] if episode.messages else []
+    skipped = len(episode.messages) - len(shown)
+    if samples and shown[: len(samples[-1].messages)] == samples[-1].messages:
+        return [*samples[:-1], Sample(shown, samples[-1].trained, samples[-1].tools, skipped)]
+    return [*samples, Sample(shown, [], episode.tools, skipped)]
+
+
+def _pieces(dialect: Dialect, sample: Sample, masked: dict[int, str | None]) -> Iterator[Json]:
+    """Together they are `dialect.transcript`. A reply is a piece of its own, which is `trained` or says why not."""
+    system, rest = split_system(sample.messages)
+    yield {"text": dialect.render_opening(system, sample.tools)}
+    place, previous = len(sample.messages) - len(rest), ""
+    for group in groups(rest):
+        role = group[0].role
+        for text in dialect.turn_texts(group):
+            turn = dialect.render_turn(role, text, previous)
+            if role == "assistant":
+                start = dialect.render_turn(role, f"{text}\0", previous).rindex("\0") - len(text)
+                trained = place in sample.trained
+                why = None if trained else masked.get(place + sample.skipped) or "trained in an earlier row"
+                yield {"text": turn[:start]}
+                yield {"text": turn[start : start + len(text)], "trained": trained, "why": why}
+                turn = turn[start + len(text) :]
+            yield {"text": turn}
+            previous = role
+        place += len(group)
