@@ -323,6 +323,7 @@ def test_the_command_accounts_for_every_episode(tmp_path, capsys):
         ({"min_score": 1}, "the run has none"),
         ({"format": "rl", "best": 1}, "--best is not for the format rl"),
         ({"format": "text", "template": "x", "template_options": {"tools": []}}, "cannot set 'tools'"),
+        ({"format": "text", "template": "x", "template_options": "{a: 1}"}, "must be a JSON object"),
         ({"best": 0}, "--best must be a number above 0"),
         ({"validation": 10}, "a share between 0 and 1"),
         ({"status": "done"}, "status"),

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -18,6 +18,7 @@ from agent_runtime.messages import Json
 from agent_runtime.options import check_keys, convert, suggestion
 from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.run import Run, RunLike
+from agent_runtime.runs.tasks import encode_task
 from agent_runtime.training.conversations import dataset_info
 from agent_runtime.training.files import Files, Write
 from agent_runtime.training.formats import Formatter
@@ -45,7 +46,9 @@ def export_run(run: RunLike, out: str | Path, *, format: Format = "episodes", **
 
 
 def _as_setting(name: str, value: Any) -> Any:
-    """Paths are text, and one item will do for a list."""
+    """As its flag would give it. One item will do for a list."""
+    if name == "template_options" and isinstance(value, Mapping):
+        return encode_task(value).decode()
     if name in ("status", "mask", "decontaminate") and value is not None:
         return [_as_setting("", item) for item in (value if isinstance(value, list | tuple) else [value])]
     return str(value) if isinstance(value, Path) else value

@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
+
+import msgspec
 
 from agent_runtime.agent.steps import Status
 from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json
 from agent_runtime.options import check_positive
 
 Format = Literal[
@@ -56,12 +59,21 @@ class Rendering:
     dialect: str | None = None
     template: str | None = None
     tokenizer: str | None = None
-    template_options: dict[str, Any] | None = None
+    template_options: str | None = None
     student: str | None = None
     reasoning: Literal["inline", "drop"] | None = None
     escape_control_tokens: bool = False
     string_arguments: bool = False
     first_turn: bool = False
+
+    def template_variables(self) -> Json:
+        try:
+            variables = msgspec.json.decode(self.template_options or "{}", type=Json)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"--template-options must be a JSON object: {error}") from None
+        if taken := {"messages", "tools", "add_generation_prompt", "self"} & variables.keys():
+            raise UsageError(f"--template-options cannot set {min(taken)!r}: the export does")
+        return variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +150,6 @@ def check_settings(format: Format, rendering: Rendering, selection: Selection) -
         raise UsageError("the format tokens needs --tokenizer: the student's folder or Hugging Face name")
     if format == "text" and not (rendering.template or rendering.tokenizer):
         raise UsageError("the format text needs the student's chat template: give --template or --tokenizer")
-    if taken := {"messages", "tools", "add_generation_prompt", "self"} & set(rendering.template_options or ()):
-        raise UsageError(f"--template-options cannot set {min(taken)!r}: the export does")
     if rendering.string_arguments and rendering.dialect:
         raise UsageError("--string-arguments is for structured calls, and --dialect writes them as text")
 

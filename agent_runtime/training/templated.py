@@ -30,14 +30,14 @@ class Rendered(Struct):
 
 class Templated:
     def __init__(self, rendering: Rendering) -> None:
+        options = rendering.template_variables()
         self._source = source = rendering.template or rendering.tokenizer or ""
         text, tool_text, self.tokens = read_template(source, rendering.tokenizer)
         self.template = template = ChatTemplate(text, tool_text=tool_text, tokens=self.tokens, source=source)
         self._inlines = rendering.reasoning == "inline" and not template._shows_reasoning
-        name, options = rendering.student or source, rendering.template_options or {}
 
         def student(dialect: str, **more: bool) -> Student:
-            return Student(name, dialect, template, options | more)
+            return Student(rendering.student or source, dialect, template, options | more)
 
         candidates = [get_dialect(rendering.dialect)] if rendering.dialect else registered_dialects()
         found = next((d for d in candidates if _reads_calls(d, student(d.name, add_generation_prompt=False))), None)
