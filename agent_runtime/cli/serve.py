@@ -12,6 +12,7 @@ from agent_runtime.agent.config import Config
 from agent_runtime.cli.flags import ModelFlags
 from agent_runtime.cli.terminal import log_to_stderr, run_async, say
 from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.hosts import is_loopback
 from agent_runtime.logs import log
 from agent_runtime.models.model import Model
 from agent_runtime.runs.tuning import SPARE_FILES, tuned_process
@@ -46,6 +47,10 @@ def serve(
     key = os.environ.get(key_env, "").strip() if key_env is not None else None
     if key == "":  # the name is not shown, as it may be the key itself
         raise UsageError("the variable that --key-env names is not set")
+    if not (key or is_loopback(host)):
+        raise UsageError(f"{host!r} is not a loopback address, so clients need a key: give --key-env")
+    if not 0 <= port < 2**16:
+        raise UsageError(f"--port must be from 0 to 65535, not {port}")
     models, default = _models(model)
     _start_log("debug" if model.verbose else "warning" if model.quiet else "info")
     with tuned_process(_connections()):

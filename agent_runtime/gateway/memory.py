@@ -1,6 +1,7 @@
 """Knows a conversation when it comes again, and gives its replies back what the client could not keep."""
 
 import hashlib
+import re
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -13,13 +14,15 @@ from agent_runtime.protocols.serving.history import is_signed
 MAX_REMEMBERED_BYTES = 128 * 2**20
 _ENTRY_BYTES = 200  # Python's own, for each
 
+# Clients that have no other place for a reply's reasoning hand it back in front of the text.
+_THOUGHT = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder(Message).decode
 
 
 def mark_after(before: bytes, message: Message) -> bytes:
     """A digest of a history, from that of the history before its last message. It leaves out what clients alter."""
-    said = _bare(message.text) if message.role == "assistant" else message.content
+    said = _bare(_THOUGHT.sub("", message.text)) if message.role == "assistant" else message.content
     calls = [(call.id, call.name, call.arguments or {}) for call in message.tool_calls]
     data = _encode_sorted((message.role, said, calls, message.tool_call_id, message.is_error))
     return hashlib.sha256(before + data).digest()[:16]

@@ -56,14 +56,15 @@ class Recorder:
         return episode.id
 
     def _episode_for(self, history: Sequence[Message], marks: Sequence[bytes]) -> tuple[Entry, Episode]:
-        """The episode that stands at the longest stored start of the history, or a new one that shares that start."""
+        """The episode that the history continues, or a new one that shares the longest start of it that is stored."""
         store, step = self._store, None
-        for mark in reversed(marks[: len(history)]):
-            if step := store.value("SELECT step FROM histories WHERE mark = ?", mark):
-                for task, rollout in store.connection.execute(_STANDING_AT, (mark,)).fetchall():
+        for index in reversed(range(len(history))):
+            if step := step or store.value("SELECT step FROM histories WHERE mark = ?", marks[index]):
+                for task, rollout in store.connection.execute(_STANDING_AT, (marks[index],)).fetchall():
                     entry = store.entry(task, rollout, begun=True)
                     return entry, store.episode(entry.number)
-                break
+                if history[index].role == "assistant":  # what follows it may have been stored by a twin conversation
+                    break
         opening = next((n for n, message in enumerate(history) if n and message.role == "assistant"), len(history))
         prompt = next((message.text for message in reversed(history[:opening]) if message.role == "user"), "")
         task = self._writer.task({"id": marks[opening - 1].hex()[:16], "prompt": prompt})

@@ -99,7 +99,7 @@ class Relay(Conversation):
 def _format_fields(model: Model, request: ClientRequest) -> Json:
     """Messages always enforces a schema, and takes only closed ones. The others enforce one that is marked strict."""
     profile, format = model._profile, dict(request.output_format or {})
-    if "schema" in format and (request.protocol == "messages") != (profile.protocol == "messages"):
+    if "schema" in format and request.has_anthropic_format != (profile.protocol == "messages"):
         with contextlib.suppress(ValueError):
             closed = StrictSchemas(profile.strict_schemas).rewrite(format["schema"])
             format |= {"schema": closed} if profile.protocol == "messages" else {"strict": closed == format["schema"]}

@@ -16,7 +16,6 @@ from agent_runtime.gateway.call import Call
 from agent_runtime.gateway.memory import Memory
 from agent_runtime.gateway.outlet import HungUp
 from agent_runtime.gateway.recorder import Recorder
-from agent_runtime.hosts import is_loopback
 from agent_runtime.logs import log
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
@@ -52,8 +51,6 @@ class Gateway:
     @contextlib.asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[str]:
         """Yields the base URL."""
-        if not (self._key or is_loopback(host)):
-            raise UsageError(f"{host!r} is not a loopback address, so clients need a key: give --key-env")
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=GRACE_SECONDS)
@@ -61,7 +58,7 @@ class Gateway:
         try:
             try:
                 await web.TCPSite(runner, host, port, backlog=4096).start()
-            except (OSError, OverflowError, UnicodeError) as error:
+            except (OSError, UnicodeError) as error:
                 raise UsageError(f"cannot listen on {host}, port {port}: {error}") from None
             yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/v1"
         finally:

@@ -23,6 +23,8 @@ def read_messages(items: Sequence[Json | Message]) -> list[Message]:
 class Reader:
     """Each `tool_result` block becomes a message, and the Responses items of one reply become one."""
 
+    joins_replies = False  # in Chat, two assistant messages in a row are two replies
+
     def read(self, items: Sequence[Any]) -> list[Message]:
         messages: list[Message] = []
         names: dict[str | None, str] = {}
@@ -31,7 +33,7 @@ class Reader:
             end = start + 1
             try:
                 if _is_reply(items[start]):
-                    while end < len(items) and _continues(items[end - 1], items[end]):
+                    while end < len(items) and self._continues(items[end - 1], items[end]):
                         end += 1
                     new = [self.reply(items[start:end])]
                 else:
@@ -47,6 +49,11 @@ class Reader:
                 messages.append(replace(message, name=names.get(message.tool_call_id)) if unnamed else message)
             start = end
         return messages
+
+    def _continues(self, before: Mapping[str, Any], item: Any) -> bool:
+        if not (isinstance(item, Mapping) and ("role" in item or "type" in item) and _is_reply(item)):
+            return False
+        return self.joins_replies or "type" in item or "role" not in before
 
     def unknown(self, part: Mapping[str, Any], what: str) -> Text:
         """Meets a part or an item that a `Message` has no place for."""
@@ -137,13 +144,6 @@ def _is_reply(item: Any) -> bool:
     if "role" in item:
         return str(item["role"]).lower() == "assistant"
     return not item["type"].endswith(("_output", "_response"))
-
-
-def _continues(before: Mapping[str, Any], item: Any) -> bool:
-    """Two Chat messages stay two replies."""
-    if not (isinstance(item, Mapping) and ("role" in item or "type" in item) and _is_reply(item)):
-        return False
-    return "type" in item or "role" not in before
 
 
 def _is_result(part: Any) -> bool:

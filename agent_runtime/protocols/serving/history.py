@@ -32,6 +32,7 @@ class ClientReader(Reader):
 
     def __init__(self, protocol: str) -> None:
         self._protocol, self._origin = protocol, client_origin(protocol)
+        self.joins_replies = protocol != "chat"
         self.needs: dict[str, None] = {}
         self.hints: dict[str, None] = {}
 

@@ -66,6 +66,7 @@ class ClientRequest:
             self.params.pop("stop", None)
         self.own_reasoning: Json = {}  # as the client wrote it
         self._read_reasoning(body)
+        self.has_anthropic_format = "format" in body["output_config"]
         self.output_format = _read_format(body)
         self._read_choice(body)
 
