@@ -24,6 +24,7 @@ def batch(
     id_field: str | None = None,
     metadata_field: list[str] | None = None,
     encoding: str | None = None,
+    replay: Path | None = None,
     accept_until: int | None = None,
     accept_per_task: int | None = None,
     min_score: list[str] | None = None,
@@ -45,6 +46,7 @@ def batch(
         id_field: The field that holds the id, if not id.
         metadata_field: A field named like one of ours, such as model or id, that is only metadata. Repeatable.
         encoding: The file's encoding, such as cp1252, if it is not Unicode.
+        replay: Take the models' replies from this stored run, offline, and fail where a request differs from it.
         accept_until: Sample until this many episodes pass, with --rollouts as the most for one task.
         accept_per_task: Stop sampling a task when this many have passed (default: an even share).
         min_score: What passes, as a number for every score (default 1), or as NAME=NUMBER. Repeatable.
@@ -60,6 +62,7 @@ def batch(
         fields=fields,
         prompt_template=prompt_template,
         encoding=encoding,
+        replay=replay,
         accept_until=accept_until,
         accept_per_task=accept_per_task,
         min_score=min_scores(min_score),

@@ -21,13 +21,14 @@ from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
 from agent_runtime.runs.jsonl import JsonlFile
 from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, reporting
+from agent_runtime.runs.replay import Recording
 from agent_runtime.runs.run import BatchStopped, Run
 from agent_runtime.runs.scoring import Scoring
 from agent_runtime.runs.shipping import AgentSource
 from agent_runtime.runs.starting import start_workers
 from agent_runtime.runs.store import Store
 from agent_runtime.runs.task_agents import Folders, TaskAgents
-from agent_runtime.runs.task_files import Rows, numbered, read_rows
+from agent_runtime.runs.task_files import Rows, attachments_folder, numbered, read_rows
 from agent_runtime.runs.task_list import TaskList
 from agent_runtime.runs.tasks import TaskReader
 from agent_runtime.runs.tuning import allow_open_files
@@ -62,6 +63,7 @@ class BatchOptions(RunningOptions, total=False):
     fields: Mapping[str, str | None] | None
     prompt_template: str | None
     encoding: str | None
+    replay: str | os.PathLike[str] | None
     accept_until: int | None
     accept_per_task: int | None
     min_score: float | Mapping[str, float] | None
@@ -102,7 +104,7 @@ class Batch:
         agent = self._source() if callable(self._source) else self._source
         if not isinstance(agent, Agent):
             raise UsageError(f"run_batch takes an agent, a model, or a function that returns an agent, not {agent!r}")
-        beside = Path(tasks).parent if isinstance(tasks, str | os.PathLike) else Path()
+        beside = attachments_folder(Path(tasks)) if isinstance(tasks, str | os.PathLike) else Path()
         folders = Folders(beside.absolute(), folder.absolute() / WORKSPACES)
         self.agents = TaskAgents(agent, (options.get("models") or {}).get, folders)
         self._tasks, self._folder, self._options = tasks, folder, options
@@ -112,6 +114,8 @@ class Batch:
         self.scorers = load_scorers(options.get("score") or ())
         self._resources = contextlib.ExitStack()
         self._coordinator: Coordinator | None = None
+        if replay := options.get("replay"):
+            self.agents.recording = self._resources.enter_context(contextlib.closing(Recording(Path(replay))))
 
     def close(self) -> None:
         self._resources.close()
@@ -138,6 +142,8 @@ class Batch:
             os.stat(self._tasks)  # before a folder is made for nothing
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():
+            if self.agents.recording and store.value("SELECT 1 FROM episodes LIMIT 1"):
+                raise UsageError(f"a replay needs a new folder: the episodes in {self._folder} would not be checked")
             configs = store.configs_for(config)
             store.set_setting("configs", [*configs, config] if self._accept(configs[-1], config) else configs)
             cap = options.get("max_run_cost") or store.setting("max_run_cost")
@@ -161,7 +167,8 @@ class Batch:
             )
 
     def _config(self) -> Json:
-        return run_config(self.agents.agent, self._options.get("prompt_template"))
+        config = run_config(self.agents.agent, self._options.get("prompt_template"))
+        return config | {"replay": True} if self.agents.recording else config
 
     def _prepare_scoring(self) -> None:
         options, size = self._options, self._list.size
