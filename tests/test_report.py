@@ -172,6 +172,13 @@ async def test_episodes_of_an_earlier_batch_do_not_stand_in_for_those_never_begu
     assert (score.scored.mean, score.with_missing.mean) == (1, 5.5 / 8)
 
 
+async def test_sampling_until_enough_pass_is_no_evaluation(tmp_path):
+    options = {"score": {"one": lambda episode: 1}, "accept_until": 1, "concurrency": 1}
+    await run_batch(Agent(ScriptedModel(["yes"])), [*"abcdefgh"], out=tmp_path, **options)
+    found = report(tmp_path)
+    assert "biases its scores" in found.warnings[0] and found.episodes.total == 8 and found.episodes.not_begun > 0
+
+
 @pytest.mark.parametrize(
     ("outcomes", "bar", "status", "said"),
     [

@@ -62,6 +62,7 @@ class Outcomes:
         self.database, self.rows = database, database.connection.execute
         self.configs: list[Json] = database.setting("configs") or [{}]
         self.scorers: Json = database.setting("scorers") or {}
+        self._planned, self._source = database.setting("planned"), database.setting("task_source")
         begun = self.rows("SELECT task, rollout, status FROM episodes").fetchall()
         self.wanted = Counter(task for task, _, _ in begun)
         self.wanted.update(self._not_begun(begun))
@@ -77,10 +78,9 @@ class Outcomes:
 
     def _not_begun(self, begun: list[tuple[int, int, str]]) -> Counter[int]:
         """By task. The store may also hold episodes of earlier batches, which do not make up for these."""
-        planned, source = self.database.setting("planned"), self.database.setting("task_source")
-        if not (planned and source and source["size"]):
+        if not ((source := self._source) and source["size"]):
             return Counter()
-        rollouts = planned // source["size"]
+        rollouts = self._planned // source["size"] if self._planned else 1
         tasks = self.rows("SELECT task FROM task_order WHERE position < ?", (source["first"] + source["size"],))
         reached = Counter(task for task, rollout, _ in begun if rollout < rollouts)
         return Counter({task: rollouts - reached[task] for (task,) in tasks if reached[task] < rollouts})
@@ -118,10 +118,11 @@ class Outcomes:
         return ((number, msgspec.json.decode(data)) for number, data in self.rows(query) if number in self.wanted)
 
     def warnings(self) -> list[str]:
-        changed = (
-            f"{self.database.path.parent} was resumed with changes, so it mixes {len(self.configs)} configurations"
-        )
-        return [changed] if self.configs[1:] else []
+        causes = {
+            f"was resumed with changes, so it mixes {len(self.configs)} configurations": self.configs[1:],
+            "was sampled until enough episodes passed, which biases its scores": self._source and not self._planned,
+        }
+        return [f"{self.database.path.parent} {cause}" for cause, holds in causes.items() if holds]
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """The report on one run."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -118,7 +119,8 @@ def _score_report(
     outcomes: Outcomes, name: str, groups: dict[str, dict[str, list[int]]], ks: Sequence[int], pass_score: float | None
 ) -> ScoreReport:
     scores, counts = outcomes.scores(name), outcomes.counts
-    filled = scores.means_with_missing(scores.least)
+    missing = counts.total - len(scores.all)
+    filled = scores.means_with_missing(scores.least) if missing else scores.means
 
     def over(values: list[float]) -> Estimate | None:
         return estimate(values, scores.bounds) if values else None
@@ -128,7 +130,7 @@ def _score_report(
     return ScoreReport(
         scored=over([*scores.means.values()]),
         with_missing=over([*filled.values()]),
-        missing=counts.total - len(scores.all),
+        missing=missing,
         missing_as=scores.least,
         unscored=counts.completed + counts.limit - len(scores.all),
         errors=errors,
@@ -155,13 +157,16 @@ def _passes(name: str, scores: Scores, ks: Sequence[int], pass_score: float | No
     if max(ks, default=0) > most:
         raise UsageError(f"pass@{max(ks)} needs {max(ks)} rollouts of a task, and {name!r} has scored at most {most}")
     least = 1 if pass_score is None else pass_score
-    tallies = [(len(values), sum(value >= least for value in values)) for values in scores.by_task.values()]
-    rates = []
-    for k in sorted({*ks} or {most, *(2**power for power in range(most.bit_length()))}):
-        enough = [tally for tally in tallies if tally[0] >= k]
-        any_, all_ = (estimate([chance(k, *tally) for tally in enough], UNIT) for chance in (pass_at, pass_all))
-        rates.append(PassRate(k, any_, all_))
-    return rates
+    tallies = Counter((len(values), len([v for v in values if v >= least])) for values in scores.by_task.values())
+
+    def rate(chance: Callable[[int, int, int], float], k: int) -> Estimate:
+        values: list[float] = []
+        for (rollouts, passed), tasks in tallies.items():
+            values += [chance(k, rollouts, passed)] * tasks if rollouts >= k else []
+        return estimate(values, UNIT)
+
+    usual = {most, *(2**power for power in range(most.bit_length()))}
+    return [PassRate(k, rate(pass_at, k), rate(pass_all, k)) for k in sorted({*ks} or usual)]
 
 
 def spread(values: list[float]) -> Spread:

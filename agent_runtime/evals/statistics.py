@@ -71,7 +71,6 @@ def pass_at(k: int, rollouts: int, passed: int) -> float:
     return 1 - pass_all(k, rollouts, rollouts - passed)
 
 
-@functools.lru_cache(maxsize=4096)
 def pass_all(k: int, rollouts: int, passed: int) -> float:
     """The chance that all of k rollouts pass, without bias."""
     return math.comb(passed, k) / math.comb(rollouts, k)
@@ -118,12 +117,12 @@ class _Weighted:
 
     def _by_saddlepoint(self, gaps: Any, counts: Any) -> float:
         """Barndorff-Nielsen's r*. The cumulant function of the sum is -Σ log(1 - t × gap)."""
-        edge = 1 - 0.5 / counts.sum()
-        t = self._solve(lambda t: counts @ (gaps / (1 - t * gaps)), edge / gaps[0], edge / gaps[-1], maxiter=500)
-        r = math.copysign(math.sqrt(max(0, 2 * counts @ self._numpy.log1p(-t * gaps))), t)
+        edge, weighted = 1 - 0.5 / counts.sum(), counts * gaps  # no `@` below: BLAS would start threads for it
+        t = self._solve(lambda t: (weighted / (1 - t * gaps)).sum(), edge / gaps[0], edge / gaps[-1], maxiter=500)
+        r = math.copysign(math.sqrt(max(0, 2 * (counts * self._numpy.log1p(-t * gaps)).sum())), t)
         if abs(r) < 1e-4:  # at the mean, where the formula is 0 / 0
             return 0.5
-        v = t * math.sqrt(counts @ (gaps / (1 - t * gaps)) ** 2)
+        v = t * math.sqrt((counts * (gaps / (1 - t * gaps)) ** 2).sum())
         return float(self._special.ndtr(r + math.log(v / r) / r))
 
 

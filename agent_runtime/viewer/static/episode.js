@@ -187,7 +187,7 @@ async function transcript(found, params, get, here) {
       ...helpers(child),
     ]);
   const piece = ({ text, trained, why }) =>
-    trained ? h("mark", text) : why ? [chip(why, "warn.reason"), h("span.masked", text)] : text;
+    trained ? h("mark", text) : why ? [chip(why, "warn.reason"), text] : text;
   return h(
     ".stack",
     h(
