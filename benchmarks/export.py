@@ -11,16 +11,9 @@ import os
 import random
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distribution
 from pathlib import Path
-
-from workload import TOOLS
-
-from agent_runtime.agent.episode import Episode
-from agent_runtime.agent.steps import End
-from agent_runtime.messages import Message, ToolCall, Turn, Usage
-from agent_runtime.registry.tool import as_tools
-from agent_runtime.runs.writer import RunWriter
 
 COMMAND = Path(sys.executable).with_name("agent-runtime")
 QWEN3 = ["--template", distribution("trl").locate_file("trl/chat_templates/qwen3.jinja")]
@@ -33,6 +26,14 @@ FORMATS = {name: ["--format", name] for name in ("episodes", "messages", "transc
 
 def write_run(folder, size, turns):
     """Ten tools. Each turn has 30 words of reasoning, and all but the last a result of 150."""
+    from workload import TOOLS
+
+    from agent_runtime.agent.episode import Episode
+    from agent_runtime.agent.steps import End
+    from agent_runtime.messages import Message, ToolCall, Turn, Usage
+    from agent_runtime.registry.tool import as_tools
+    from agent_runtime.runs.writer import RunWriter
+
     rng, writer = random.Random(0), RunWriter(folder, {"source": "benchmark"})
     vocabulary, specs = " ".join([__doc__, write_run.__doc__]).split(), [tool.spec for tool in as_tools(TOOLS)]
 
@@ -52,6 +53,8 @@ def write_run(folder, size, turns):
         entry = writer.begin(writer.task({"id": f"task{number}"}), episode)
         for step in (*steps, reply(words(20)), End("completed", "answer")):
             writer.append(entry, episode, step)
+        if number % 100 == 0:
+            writer.flush()
     writer.close()
 
 
@@ -76,7 +79,8 @@ def main():
     runs = {size: options.folder / f"{size}-of-{options.turns}" for size in options.sizes}
     for size, run in runs.items():
         if not run.exists():
-            write_run(run, size, options.turns)
+            with ProcessPoolExecutor(1) as apart:  # a child's peak memory starts from this process's
+                apart.submit(write_run, run, size, options.turns).result()
     print("| Format | Episodes | Episodes a CPU second | Peak MB |\n|---|---|---|---|")
     for name in options.formats:
         for size, run in runs.items():

@@ -241,3 +241,12 @@ def test_the_command_passes_options_to_the_template(tmp_path, capsys):
     assert _status_of(["export", str(run), "--format", "text", *options]) == 0
     row = json.loads(capsys.readouterr().out)
     assert row["text"][: row["spans"][0][0]].endswith("<think>\n\n</think>\n\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "end"),
+    [("gemma", "<end_of_turn>"), ("phi3", "<|end|>"), ("cohere2", "<|END_RESPONSE|><|END_OF_TURN_TOKEN|>")],
+)
+def test_families_without_a_dialect_end_their_turns(tmp_path, name, end):
+    run = stored(tmp_path, {"steps": [user(), reply("A"), user(), reply("B")], "tools": ()})
+    assert Exported(run, "text", template=real(name)).trained == [[f"A{end}", f"B{end}"]]

@@ -54,7 +54,12 @@ class Templated:
         lacks_eos = "eos_token" in self.template._text and not (self.template.eos_token or last.strip())
         if lacks_eos or not (found := _TOKEN.match(between.lstrip())):
             raise UsageError(f"{self._source} writes no token that ends a turn; if it needs one, give --tokenizer")
-        return found[0], found[0] if found[0] in last or not self.template.shows_calls else self._dialect.turn_end
+        if found[0] not in last:
+            return found[0], self._dialect.turn_end if self.template.shows_calls else found[0]
+        end = found[0]
+        while (more := _TOKEN.match(last.lstrip(), len(end))) and between.lstrip().startswith(end + more[0]):
+            end += more[0]  # Command R7B closes the response, and then the turn
+        return end, end
 
     def render(self, sample: Sample, counts: Counts) -> list[Rendered]:
         replies = [sample.messages[place] for place in sample.trained]
@@ -122,7 +127,10 @@ class Templated:
 
 
 def _reads_calls(dialect: Dialect, student: Student) -> bool:
-    turn = student.request([_QUESTION, _CALL], _TOOLS).sent.rpartition(_QUESTION.text)[2]
+    try:
+        turn = student.request([_QUESTION, _CALL], _TOOLS).sent.rpartition(_QUESTION.text)[2]
+    except UsageError:  # it may still serve for episodes without tools
+        return False
     block = "".join(turn.partition(dialect.call_open)[1:])
     calls = parse_reply("".join(block.rpartition(dialect.call_close)[:2]), dialect.name, tools=_TOOLS).tool_calls
     return [replace(call, id="") for call in calls] == [replace(call, id="") for call in _CALL.tool_calls]
