@@ -146,6 +146,9 @@ async def test_a_tool_with_a_context_counts_as_having_state(tmp_path):
     agent = Agent(ScriptedModel([ToolCall("count", {}), "1"]), tools=[count])
     with pytest.raises(UsageError, match="cannot be restored"):
         await fork_run(agent, await run_batch(agent, tasks(1), out=tmp_path / "a"), out=tmp_path / "b", turn=2)
+    scenario = await run_batch(agent, [{"prompt": "Count.", "script": {"state": {"m": 0}}}], out=tmp_path / "c")
+    forked = await fork_run(agent, scenario, out=tmp_path / "d", turn=2)
+    assert [episode.state for episode in forked] == [{"m": 0, "n": 1}] * 2
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,8 @@ def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str = "the 
             say(f"{means}\nFor intervals and more: agent-runtime report {out}")
     if last.failed:
         first = next(run.episodes(status="failed"))
-        say(f"{last.failed:,} failed. The same command again continues them. The first: {first.error}", "red")
+        advice = "" if run.config.get("replay") else " The same command again continues them."
+        say(f"{last.failed:,} failed.{advice} The first: {first.error}", "red")
     if last.score_errors:
         say(f"Scorer errors: {last.score_errors:,}. To try those again, run {again}.", "red")
     return int(bool(last.failed or last.score_errors))

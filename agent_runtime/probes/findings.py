@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from agent_runtime.dialects import _DIALECTS, parse_reply
+from agent_runtime.dialects import parse_reply, registered_dialects
 from agent_runtime.messages import Message, ToolSpec, Turn
 
 NATIVE_TOOLS_FIX = (
@@ -44,7 +44,7 @@ def streaming(reply: Message) -> Finding:
 def tool_calls(reply: Message, without_tools: Message, tool: ToolSpec, dialect: str | None) -> Finding:
     if not _calls(reply, tool):
         written = turn_of(reply).raw_text or reply.text
-        for other in _DIALECTS:
+        for other in (known.name for known in registered_dialects()):
             if other != dialect and _calls(parse_reply(written, other, tools=[tool]), tool):
                 detail = f"the call was left in the text, as {other} writes it"
                 return Finding("tool calls", "fail", detail, f"use --dialect {other}")

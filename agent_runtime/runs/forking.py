@@ -11,6 +11,7 @@ import msgspec
 
 from agent_runtime.agent.agent import Agent
 from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.scenario import is_scenario
 from agent_runtime.agent.steps import Step
 from agent_runtime.agent.subagent import SubAgent
 from agent_runtime.concurrency import run_sync
@@ -139,7 +140,8 @@ class Fork(Batch):
                 f"episode {episode.id} had other tools:\n{changes}\nGive the same --tools, or pass --allow-changes."
             )
         used = {call.name for message in prefix for call in message.tool_calls}
-        lost = [f"what the tool {tool.name!r} did" for tool in agent.tools if tool.name in used and _has_state(tool)]
+        stateful = (tool for tool in agent.tools if _has_state(tool, in_scenario=is_scenario(task)))
+        lost = [f"what the tool {tool.name!r} did" for tool in stateful if tool.name in used]
         if lost := lost + ["its attachments"] * bool(task.pop("files", None)):
             if not self._allow_lost_state:
                 raise UsageError(
@@ -194,9 +196,11 @@ def _like(original: Episode) -> Episode:
     return episode
 
 
-def _has_state(tool: Tool) -> bool:
+def _has_state(tool: Tool, *, in_scenario: bool) -> bool:
     """As far as a tool declares it: one that keeps state in its own variables cannot be told."""
     if isinstance(tool.function, SubAgent):
         below: Agent = tool.function.agent
-        return any(map(_has_state, below.tools))
-    return tool.workspace or not tool.repeatable or bool(tool._context_parameter and not tool.cacheable)
+        return any(_has_state(own, in_scenario=in_scenario) for own in below.tools)
+    return (
+        tool.workspace or not tool.repeatable or bool(tool._context_parameter and not (tool.cacheable or in_scenario))
+    )

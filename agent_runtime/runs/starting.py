@@ -26,9 +26,7 @@ async def start_workers(
 ) -> None:
     if not (address or count):
         stack.enter_context(tuned_process(concurrency))
-        for model in (agents.agent.model, *agents.models.values()):
-            if not model._transport.ready:
-                await model._transport.warm_up()
+        await agents.warm_up()
         host: Host = Host(agents, coordinator.record, lambda number: coordinator.left(host, number))
         return coordinator.joined(host)
     shipment = pack(source, agents, same_machine=not address)

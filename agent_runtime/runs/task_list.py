@@ -14,7 +14,7 @@ _POSITIONS = 2**36  # for each reading of the tasks
 _PAGE = 256
 _FIND = """SELECT number, data, position, place, copies
     FROM tasks LEFT JOIN task_order ON task = number WHERE id = ?"""
-_UNSEEN_BY_MODEL = ("target", "metadata")
+_UNSEEN_BY_MODEL = ("target", "expect", "metadata")
 
 
 class TaskList:

@@ -59,8 +59,7 @@ class WorkerSide:
         for number, (owner, name) in enumerate(shared_resources(agents)):
             if getattr(owner, name):
                 setattr(owner, name, _RemoteResource(self, number))
-        if not agents.agent.model._transport.ready:
-            await agents.agent.model._transport.warm_up()
+        await agents.warm_up()
         return Host(agents, self._store, lambda number: self.outbox.put(link.Left(number)))
 
     def _forward_logs(self) -> None:
