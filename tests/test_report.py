@@ -182,9 +182,9 @@ async def test_sampling_until_enough_pass_is_no_evaluation(tmp_path):
 @pytest.mark.parametrize(
     ("outcomes", "bar", "status", "said"),
     [
-        ([0.7, 0.7, 0.7], "0.7", 0, "passed: exact is 0.700, not under 0.7"),
-        ([1, 0], "exact=0.6", 1, "failed: exact is 0.500, under 0.6"),
-        ([1, "failed"], "0.9", 1, "1 episode without a score (1 failed); without them it is 1.000"),
+        ([0.7, 0.7, 0.7], "0.7", 0, "passed: exact is 0.7, not under 0.7"),
+        ([0.7996], "exact=0.8", 1, "failed: exact is 0.7996, under 0.8"),
+        ([1, "failed"], "0.9", 1, "1 episode without a score (1 failed); without them it is 1"),
         ([1, "running"], "0.9", 1, "(1 unfinished)"),
         ([1, None], "0.9", 1, "(1 unscored)"),
         ([1, None], "0.5", 0, "not under 0.5, counting as 0 the 1 episode without a score"),

@@ -53,7 +53,7 @@ def _blocks(result: Comparison, flips: int) -> Iterator[Block]:
             rows.append([f"{name}, missing as {score.missing_as:g}", *_cells(score.with_missing)])
     yield Table(["score", "A", "B", "B − A", "95% interval", "p", "tasks"], rows)
     verdicts = [f"{name}: {_verdict(score)}" for name, score in result.scores.items()]
-    yield verdicts or ["The runs have no score in common. `agent-runtime score` adds one."]
+    yield verdicts or ["The runs have no score in common. To add one: agent-runtime score"]
     for name, score in result.scores.items():
         listed = [("fell", flip) for flip in score.fell[:flips]] + [("rose", flip) for flip in score.rose[:flips]]
         rows = [[way, flip.task, score_text(flip.a), score_text(flip.b)] for way, flip in listed]

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, astuple
 
 from agent_runtime import evals
 from agent_runtime.cli import figures
-from agent_runtime.cli.figures import counted, interval_text, mean_text, measure_text, score_text
+from agent_runtime.cli.figures import counted, interval_text, mean_text, measure_text
 from agent_runtime.cli.tables import Block, Format, Table, chosen_format, one_line, show
 from agent_runtime.cli.terminal import say
 from agent_runtime.errors import UsageError
@@ -52,7 +52,8 @@ def report(
     bars = [(name, bar) for names, bar in gates for name in chosen(names, [*result.scores], "this report")]
     show(format, result, _blocks(result), _rows(result), result.warnings)
     sys.stdout.flush()
-    return int(not all([_passes(result, name, bar) for name, bar in bars]))  # noqa: C419  (each says its verdict)
+    verdicts = [_passes(result, name, bar) for name, bar in bars]
+    return int(not all(verdicts))
 
 
 def _gate(text: str) -> tuple[list[str], float]:
@@ -73,9 +74,9 @@ def _passes(result: Report, name: str, bar: float) -> bool:
         passed, verdict = False, f"can be negative, so nothing can stand in for {_missing(result, score)}"
     else:
         passed = score.with_missing.mean >= bar
-        verdict = f"is {score_text(score.with_missing.mean)}, {'not ' * passed}under {bar:g}"
+        verdict = f"is {score.with_missing.mean:g}, {'not ' * passed}under {bar:g}"
         if score.missing:
-            verdict += f", counting as 0 the {_missing(result, score)}; without them it is {mean_text(score.scored)}"
+            verdict += f", counting as 0 the {_missing(result, score)}; without them it is {score.scored.mean:g}"
     say(one_line(f"{'passed' if passed else 'failed'}: {name} {verdict}"), "green" if passed else "red")
     return passed
 
@@ -91,7 +92,7 @@ def _blocks(result: Report) -> Iterator[Block]:
         " · ".join([result.run, *result.models[:MAX_LISTED]]),
         f"{counted(result.tasks, 'task')}, {figures.counts_text(result.episodes)}",
     ]
-    rows, notes = [], [] if result.scores else ["No scores. `agent-runtime score` adds them."]
+    rows, notes = [], [] if result.scores else ["No scores. To add them: agent-runtime score"]
     for name, score in result.scores.items():
         rows.append([name, *_cells(score.scored), f"{result.episodes.total - score.missing:,}"])
         if score.missing:
@@ -140,7 +141,7 @@ def _totals(result: Report) -> dict[str, str]:
     return {
         "Stop reasons": _commonest(result.stop_reasons),
         "Episodes that called": _commonest(result.tools),
-        "Tokens of all episodes": figures.parts_text({name: count or 0 for name, count in tokens.items()}),
+        "Tokens spent": figures.parts_text({name: count or 0 for name, count in tokens.items()}),
         "Cost": ", ".join(f"{dollars(cost)} for {name}" for name, cost in costs if cost is not None),
     }
 

@@ -53,6 +53,7 @@ async def _serve(shelf: Shelf, ports: list[int], *, open: bool) -> None:
                 if port == ports[-1]:
                     why = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be used: {error.strerror}"
                     raise UsageError(f"port {port} {why}; choose another with --port") from None
+        sys.setswitchinterval(0.0005)  # or a page waits 5 ms at each row for a thread that is working out a report
         emit(address)
         sys.stdout.flush()
         say(f"Showing {', '.join(shelf.folders)}. Press Ctrl-C to stop.")
