@@ -21,15 +21,10 @@ def python(*arguments):
     """Runs a stage in a process of its own, and says what it took."""
     command = [str(argument) for argument in arguments]
     print(f"\n$ python {shlex.join(command)}", flush=True)
-    started, cpu = time.monotonic(), cpu_seconds()
+    started = time.monotonic()
     if status := subprocess.call([sys.executable, *command], env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}):
         sys.exit(status)
-    print(f"{time.monotonic() - started:.0f} s, {cpu_seconds() - cpu:.0f} s of CPU", flush=True)
-
-
-def cpu_seconds():
-    times = os.times()
-    return times.children_user + times.children_system
+    print(f"{time.monotonic() - started:.0f} s", flush=True)
 
 
 def runtime(*arguments):
