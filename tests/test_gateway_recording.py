@@ -88,7 +88,7 @@ async def test_a_failure_is_recorded_and_the_clients_retry_goes_on_from_it(serve
     async with serving(model_at(server, api_key="upstream-secret"), record=tmp_path) as gateway:
         await gateway.ask("chat", headers={"Authorization": "Bearer client-secret"})
         assert [episode.status for episode in Run(tmp_path)] == ["failed"]
-        await gateway.ask("chat")
+        await gateway.ask("chat", mcp_servers=[{"authorization_token": "third-secret"}])
     assert [(e.status, e.stop_reason, len(e.messages)) for e in Run(tmp_path)] == [("limit", "length", 2)]
     assert b"-secret" not in (tmp_path / "run.sqlite").read_bytes()
 

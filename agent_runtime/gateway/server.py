@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -53,7 +54,10 @@ class Gateway:
         """Yields the base URL."""
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=GRACE_SECONDS)
+        silent = logging.Logger("silent", logging.CRITICAL)  # aiohttp would quote a header that it cannot read
+        runner = web.AppRunner(
+            app, logger=silent, access_log=None, handler_cancellation=True, shutdown_timeout=GRACE_SECONDS
+        )
         await runner.setup()
         try:
             try:

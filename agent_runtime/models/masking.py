@@ -7,7 +7,7 @@ from typing import Any
 MASK = "***"
 
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie|password|signature", re.IGNORECASE)
-_SECRET_FIELD = re.compile("api.?key|secret|password|(access|auth).?token", re.IGNORECASE)
+_SECRET_FIELD = re.compile("api.?key|secret|password|(access|auth).?token|authorization", re.IGNORECASE)
 _SHORTEST = 6  # placeholders such as "none" would mask ordinary words
 
 
@@ -23,6 +23,8 @@ def masked_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def masked_fields(value: Any) -> Any:
+    if isinstance(value, list):
+        return [masked_fields(item) for item in value]
     if not isinstance(value, dict):
         return value
     return {name: MASK if _SECRET_FIELD.search(str(name)) else masked_fields(item) for name, item in value.items()}
@@ -30,10 +32,11 @@ def masked_fields(value: Any) -> Any:
 
 def field_secrets(fields: Mapping[str, Any]) -> Iterator[str]:
     for name, value in fields.items():
-        if isinstance(value, dict):
-            yield from field_secrets(value)
-        elif isinstance(value, str) and _SECRET_FIELD.search(str(name)):
-            yield value
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict):
+                yield from field_secrets(item)
+            elif isinstance(item, str) and _SECRET_FIELD.search(str(name)):
+                yield item
 
 
 def client_secrets(client: object) -> list[str]:
