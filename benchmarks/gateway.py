@@ -116,7 +116,7 @@ def cpu_ms(process):
 
 
 def first_token_ms(port, protocol):
-    return 1000 * statistics.median(first - sent for sent, first, _ in load(port, protocol, 15, 1))
+    return 1000 * statistics.median(first - sent for sent, first, _ in load(port, protocol, 11, 1))
 
 
 def compare(title, flags, requests, options, *, with_latency):
@@ -127,9 +127,9 @@ def compare(title, flags, requests, options, *, with_latency):
         times = {row: [] for row in rows}
         for round in range(1 + options.rounds):  # the first warms up; proxies take turns, so noise hits them alike
             for name, protocol in rows:
-                (port, process), count = running[name], requests if round and name != "litellm" else 8
+                (port, process), count = running[name], 2 if not round else 8 if name == "litellm" else requests
                 before = cpu_ms(process)
-                load(port, protocol, count, 8)
+                load(port, protocol, count, min(count, 8))
                 times[name, protocol] += [(cpu_ms(process) - before) / count] if round else []
         direct = with_latency and first_token_ms(upstream, "chat")
         columns = [
