@@ -27,6 +27,7 @@ SCHEMA = (
         position INTEGER PRIMARY KEY, task INTEGER NOT NULL UNIQUE REFERENCES tasks,
         place TEXT NOT NULL, copies INTEGER NOT NULL DEFAULT 1)""",
     "CREATE TABLE shared (id TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    # In place of JSON, `data` may be the number of an earlier step that holds the same.
     "CREATE TABLE steps (number INTEGER PRIMARY KEY, parent INTEGER REFERENCES steps, data BLOB NOT NULL)",
     """CREATE TABLE episodes (
         number INTEGER PRIMARY KEY, id TEXT NOT NULL, task INTEGER NOT NULL REFERENCES tasks, rollout INTEGER NOT NULL,
@@ -49,7 +50,7 @@ _CHAIN = """
     WITH RECURSIVE chain (parent, data) AS (
         SELECT parent, data FROM steps WHERE number = ?
         UNION ALL SELECT steps.parent, steps.data FROM steps JOIN chain ON steps.number = chain.parent)
-    SELECT data FROM chain"""
+    SELECT iif(typeof(data) = 'integer', (SELECT data FROM steps WHERE number = chain.data), data) FROM chain"""
 
 
 @contextlib.contextmanager

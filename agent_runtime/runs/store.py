@@ -76,7 +76,7 @@ class Store(Database):
         self.on_failure: Callable[[StoreError], None] = lambda error: None
         self.on_finished: Callable[[list[tuple[int, int]]], None] | None = None  # takes heads and episodes
         self.failed: StoreError | None = None
-        self._steps: list[tuple[int, int | None, bytes]] = []
+        self._steps: list[tuple[int, int | None, bytes | int]] = []
         self._shared: dict[str, bytes] = {}
         self._new_episodes: list[tuple[int, str, int, int, float, str | None]] = []
         self._next_rollouts: dict[int, int] = {}  # of the tasks that have new episodes
@@ -152,13 +152,13 @@ class Store(Database):
             loop.call_soon(self.flush)
         self._is_dirty = True
 
-    def append(self, entry: Entry, record: Record) -> None:
+    def append(self, entry: Entry, record: Record, same_as: int | None = None) -> None:
         if not self._is_dirty:
             self._touch()
         if not entry.is_inserted:
             self.insert(entry)
         self._last_step += 1
-        self._steps.append((self._last_step, entry.head, record.step))
+        self._steps.append((self._last_step, entry.head, same_as or record.step))
         entry.head, entry.summary = self._last_step, record.summary
         self._changed[entry.number] = entry
         if record.shared:

@@ -50,12 +50,15 @@ class RunWriter:
         self.store.insert(entry, inherited=episode.usage if after else None)
         return entry
 
-    def append(self, entry: Entry, episode: Episode, step: Step) -> int:
-        """Adds the step to the episode and to the store, and returns its number."""
+    def append(self, entry: Entry, episode: Episode, step: Step, *, same_as: int | None = None) -> int:
+        """Adds the step to the episode and to the store, and returns its number.
+
+        With `same_as`, only a reference is stored, to that step, which must itself have been stored in full.
+        """
         if entry.summary.status in FINISHED:
             self.store.forget_scores(entry)
         episode._append(step)
-        self.store.append(entry, self._encoder.record(entry.number, episode, step))
+        self.store.append(entry, self._encoder.record(entry.number, episode, step), same_as)
         return entry.head or 0
 
     def score(self, entry: Entry, name: str, score: Score) -> None:
