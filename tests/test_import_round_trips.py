@@ -127,9 +127,9 @@ def round_trip(folder, format, tmp_path, **options):
 @pytest.mark.parametrize("format", FORMATS)
 def test_public_files_round_trip(runs, tmp_path, format):
     left_out = {name: why for name, (*_, folder) in runs.items() if (why := round_trip(folder, format, tmp_path))}
-    expected = {} if format in ("episodes", "atif") else {"glaive": ["no turn to train on"]}  # a record is there twice
+    expected = {}
     if format in ("sharegpt", "swift"):  # replies with a stray </think>, and system messages in mid-conversation
-        expected |= {"reason": ["does not read back"] * 2, "atif": ["turns do not alternate"]}
+        expected = {"reason": ["does not read back"] * 2, "atif": ["turns do not alternate"]}
     assert left_out == expected
 
 
