@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+import yaml  # noqa: F401  pytester unloads what a test was first to import, and this has a C module
 
 from agent_runtime import Agent, ScriptedModel, Tool, ToolCall, run_batch_sync
 

@@ -10,6 +10,7 @@ from agent_runtime import (
     Agent,
     BatchStopped,
     FatalError,
+    Run,
     ScriptedModel,
     Tool,
     ToolCall,
@@ -19,6 +20,7 @@ from agent_runtime import (
     run_batch,
     tool,
 )
+from agent_runtime.runs.forking import Fork
 
 PRICES = {"input": 0, "output": 1e6}
 
@@ -58,7 +60,7 @@ async def test_the_rollout_and_spending_caps_hold(tmp_path):
         await run_batch(lucky(0), tasks(4), out=tmp_path / "a", rollouts=3, **options)
     assert stop.value.run.counts["completed"] == 12
     assert passed(await run_batch(lucky(1), tasks(4), out=tmp_path / "a", rollouts=9, **options)).total() == 4
-    with pytest.raises(BatchStopped, match="cap") as stop:
+    with pytest.raises(BatchStopped, match=r"only 0 of 4 episodes passed; .* its cap") as stop:
         await run_batch(lucky(0, prices=PRICES), tasks(4), out=tmp_path / "b", rollouts=99, max_run_cost=10, **options)
     assert 10 <= stop.value.run.usage.cost < 14
 
@@ -66,7 +68,7 @@ async def test_the_rollout_and_spending_caps_hold(tmp_path):
 async def test_thresholds_go_by_name_and_a_failure_is_continued_and_not_replaced(tmp_path):
     options = {"out": tmp_path, "score": ["exact", "f1"], "min_score": {"f1": 0.5}, "accept_until": 2, "rollouts": 5}
     half = ScriptedModel(lambda messages: "yes sir" if messages[-1].text == "t0" else FatalError("no"))
-    with pytest.raises(BatchStopped, match="only 1 of 2 episodes passed; some failed"):
+    with pytest.raises(BatchStopped, match="only 1 of 2 episodes passed; 1 failed"):
         await run_batch(half, tasks(2), **options)
     run = await run_batch(ScriptedModel(["yes"]), tasks(2), **options)
     assert [(episode.task["id"], episode.rollout, episode.answer) for episode in run] == [
@@ -164,3 +166,54 @@ async def test_a_fork_that_cannot_work_is_refused(tmp_path, agent, options, mess
     original = await run_batch(adder([]), tasks(1), out=tmp_path / "a")
     with pytest.raises(UsageError, match=message):
         await fork_run(agent, original, out=tmp_path / "b", **options)
+
+
+def broken(episode):
+    raise KeyError("a typo")
+
+
+async def test_a_broken_scorer_does_not_use_up_the_rollouts_or_the_tasks(tmp_path):
+    options = {"score": broken, "rollouts": 16, "accept_until": 6, "concurrency": 1}
+    for out, count, most in (("few", 3, 6), ("few", 3, 6), ("many", 100, 26)):
+        with pytest.raises(BatchStopped, match=r"only 0 of 6 .* have no score \(broken\)") as stop:
+            await run_batch(lucky(1), tasks(count), out=tmp_path / out, **options)
+        assert stop.value.run.counts["completed"] <= most
+
+
+async def test_a_score_that_does_not_apply_is_named_and_buys_nothing_more(tmp_path):
+    for _ in range(2):
+        with pytest.raises(BatchStopped, match=r"2 failed or have no score \(no\)") as stop:
+            await run_batch(lucky(1), tasks(2), out=tmp_path, score={"no": lambda e: None}, rollouts=9, accept_until=2)
+        assert stop.value.run.counts["completed"] == 2
+
+
+async def test_a_task_that_never_passes_points_to_the_share(tmp_path):
+    model = ScriptedModel(lambda messages: "yes" if messages[-1].text == "t0" else "no")
+    with pytest.raises(BatchStopped, match=r"only 1 of 2 .* --accept-per-task"):
+        await run_batch(model, tasks(2), out=tmp_path, score="exact", rollouts=3, accept_until=2)
+
+
+async def test_a_copy_keeps_only_the_scores_of_the_same_scorer(tmp_path):
+    original = await run_batch(adder([]), tasks(1), out=tmp_path / "a", score={"s": lambda e: 0, "t": lambda e: 5})
+    run = await fork_run(adder([]), original, out=tmp_path / "b", turn=2, score={"s": lambda e: 1})
+    assert [episode.scores for episode in run] == [{"s": 1, "t": 5}, {"s": 1}]
+
+
+async def test_a_stored_fork_cannot_be_moved_to_another_turn_or_run(tmp_path):
+    first, second = [await run_batch(adder([]), tasks(1), out=tmp_path / name) for name in "ab"]
+    await fork_run(adder([]), first, out=tmp_path / "c", turn=2)
+    for original, turn in ((first, 1), (second, 2)):
+        with pytest.raises(UsageError, match=r"holds a fork of episode \w+ at turn 2"):
+            await fork_run(adder([]), original, out=tmp_path / "c", turn=turn, allow_changes=True)
+
+
+async def test_a_fork_takes_a_column_named_fork_and_leaves_out_the_originals_failure(tmp_path):
+    for last in (FatalError("no"), "no"):
+        original = await run_batch(adder([], last), [{"id": "r", "prompt": "Go.", "fork": True}], out=tmp_path / "a")
+    loading = Fork(adder([]), original, tmp_path / "b", 3, {})
+    list(loading.load())
+    loading.close()
+    assert [(e.status, e.task["metadata"]["fork"]["task"]) for e in Run(tmp_path / "b")] == [
+        ("completed", "r"),
+        ("running", "r"),
+    ]

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import json
 import re
 
@@ -14,11 +15,16 @@ from agent_runtime import (
     Run,
     Score,
     ScriptedModel,
+    Usage,
     UsageError,
     run_batch,
     score_run,
 )
 from agent_runtime.cli import main
+from agent_runtime.concurrency import cancel_and_wait
+from agent_runtime.runs.batch import Batch
+from agent_runtime.runs.coordinator import Coordinator
+from agent_runtime.runs.shipping import pack
 from agent_runtime.scorers import Judge
 
 PRICES = {"input": 1e6, "output": 0}  # a dollar a token
@@ -74,6 +80,8 @@ async def test_a_batch_scores_by_name_and_by_function(tmp_path):
         (float("nan"), None, "not a finite number"),
         ("1", None, "not a finite number"),
         (Score(1.0, error="unsure"), None, "unsure"),
+        (Score(1.0, error=""), 1.0, None),
+        (Score(1.0, usage=0.02), None, "must be a Usage"),
         (KeyError("x"), None, "KeyError: 'x'"),
         (SystemExit(3), None, "SystemExit"),
         (asyncio.CancelledError(), None, "CancelledError"),
@@ -136,6 +144,7 @@ async def test_a_corrected_target_is_scored_again_without_the_agent(tmp_path):
         ("VERDICT: 4", None),
         ("VERDICT: -1", None),
         ("VERDICT: correct\nVERDICT: incorrect", None),
+        ("VERDICT: correct\nOn reflection, VERDICT: partly correct", None),
         ("<think>VERDICT: correct</think>Hmm.", None),
     ],
 )
@@ -231,7 +240,7 @@ async def test_a_run_can_be_scored_while_a_batch_writes_to_it_but_not_twice_at_o
         (lambda episode: 1, "pass the scorers as a dict"),
         ({"two": lambda answer, target: 1}, "takes an episode and nothing else"),
         (["exact", "exact=f1"], "two scorers are called 'exact'"),
-        ("missing.py:score", "no such file"),
+        ("missing.py:score", "no such file of scorers"),
         (Judge("deepseek:deepseek-chat"), "needs a key"),
     ],
 )
@@ -261,3 +270,89 @@ def test_the_commands_score_with_a_file_and_with_a_judge_over_http(tmp_path, ser
     assert command("score", "run", "--score", "mine.py:broken") == 1
     assert "AttributeError" in capsys.readouterr().err
     assert next(iter(Run("run"))).scores == {"broken": None, "exact": 1, "judge": 1, "mine": 0.5}
+    capsys.readouterr()
+    assert command("score", "run", "--score", "judge", "--judge-model", "j", *model) == 2  # at the agent's address
+    assert "either --model or --judge-model" in capsys.readouterr().err
+    assert command("score", "run", "--score", "judge") == 2
+    assert "needs a --judge-model" in capsys.readouterr().err
+
+
+async def test_a_scorer_of_ones_own_reports_usage_and_is_held_to_the_cap(tmp_path):
+    run = await run_batch(parrot(), tasks(10), out=tmp_path)
+
+    def paid(episode):
+        return Score(1, usage=Usage(cost=np.float64(1)))
+
+    for _ in range(2):
+        with pytest.raises(BatchStopped, match="reaches its cap"):
+            await score_run(run, paid, max_run_cost=3, concurrency=1)
+        assert values(run, "paid").count(1) == 3
+
+
+async def test_a_limit_also_limits_what_is_judged(tmp_path):
+    await run_batch(parrot(), tasks(4), out=tmp_path)
+    run = await run_batch(parrot(), tasks(4), out=tmp_path, limit=2, score=judge_saying("VERDICT: correct"))
+    assert values(run, "judge") == [1, 1, "none", "none"]
+
+
+async def test_a_judge_that_is_down_does_not_cut_off_the_agents_replies(tmp_path, monkeypatch):
+    monkeypatch.setitem(Coordinator.stop.__kwdefaults__, "grace", 0)
+
+    async def script(messages):
+        await asyncio.sleep(0.1 * (messages[-1].text == "say 1"))
+        return "0"
+
+    judge = judge_saying(FatalError("bad key", kind="auth"))
+    with pytest.raises(BatchStopped, match="scorer 'judge' fails") as stop:
+        await run_batch(ScriptedModel(script), tasks(2), out=tmp_path, score=judge)
+    assert stop.value.run.counts["completed"] == 2
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_line_that_was_written_with_a_scorers_error_gets_its_score(tmp_path, cancelled):
+    options, seen, stuck = {"out": tmp_path / "run", "jsonl": tmp_path / "out.jsonl"}, [], asyncio.Event()
+
+    async def flaky(episode):
+        seen.append(episode.task["id"])
+        if cancelled and seen[-1] == "t2" and not stuck.is_set():
+            await asyncio.sleep(0.02)
+            stuck.set()
+            await asyncio.Future()
+        return 1 / (seen.count("t1") - 1) if seen[-1] == "t1" else 1
+
+    await run_batch(parrot(), tasks(2), score=flaky, **options)
+    if cancelled:
+        second = asyncio.create_task(run_batch(parrot(), tasks(3), score=flaky, **options))
+        await stuck.wait()
+        await cancel_and_wait(second)
+    await run_batch(parrot(), tasks(3), score=flaky, **options)
+    lines = [json.loads(line) for line in options["jsonl"].read_text().splitlines()]
+    assert [(line["task"]["id"], line["scores"]) for line in lines] == [(f"t{n}", {"flaky": 1}) for n in range(3)]
+
+
+async def test_partials_and_objects_count_as_changed_too(tmp_path):
+    def longer(episode, than):
+        return len(episode.answer) > than
+
+    class Never:
+        def __call__(self, episode):
+            return 0
+
+    run = await run_batch(parrot(), tasks(1), out=tmp_path, score=[functools.partial(longer, than=0), Never()])
+    await score_run(run, [functools.partial(longer, than=0), Never()])
+
+    class Never:
+        def __call__(self, episode):
+            return -1
+
+    for changed in (functools.partial(longer, than=5), Never()):
+        with pytest.raises(UsageError, match="come from another scorer"):
+            await score_run(run, changed)
+
+
+def test_a_file_of_scorers_is_loaded_once_and_by_no_worker(tmp_path):
+    file, loads = tmp_path / "heavy.py", tmp_path / "loads"
+    file.write_text(f"with open({str(loads)!r}, 'a') as f: f.write('x')\na = b = lambda episode: 1\n")
+    batch = Batch("deepseek:deepseek-chat", (), tmp_path, {"score": [f"{file}:a", f"{file}:b"]})
+    assert loads.read_text() == "x"
+    assert str(file) not in pack(batch.agents.agent, batch.agents, same_machine=True).tool_files

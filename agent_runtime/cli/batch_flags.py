@@ -42,9 +42,9 @@ class ScoreFlags:
     rubric: Path | None = None
     judge_transcript: Annotated[bool, Parameter(show_default=False)] = False
 
-    def build(self, config: Path | None, default_judge: Callable[[], Model] | None = None) -> dict[str, Scorer]:
+    def build(self, config: Path | None, judge_model: Callable[[], Model] | None = None) -> dict[str, Scorer]:
         def judge() -> Judge:
-            model = default_judge() if default_judge and not self.judge_model else self._judge_model(config)
+            model = judge_model() if judge_model else self._judge_model(config)
             return Judge(model, rubric=self._rubric(), transcript=self.judge_transcript)
 
         scorers = load_scorers(self.score or (), judge)

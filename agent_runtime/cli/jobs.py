@@ -46,7 +46,7 @@ def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str = "the 
             say(f"{means}\nFor intervals and more: agent-runtime report {out}")
     if last.failed:
         first = next(run.episodes(status="failed"))
-        advice = "" if run.config.get("replay") else " The same command again continues them."
+        advice = "" if run.config.get("replay") or last.accept_until else " The same command again continues them."
         say(f"{last.failed:,} failed.{advice} The first: {first.error}", "red")
     if last.score_errors:
         say(f"Scorer errors: {last.score_errors:,}. To try those again, run {again}.", "red")

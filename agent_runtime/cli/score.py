@@ -33,8 +33,10 @@ def score(
     """
     if not scoring.score:
         raise UsageError("choose a scorer, as in --score exact")
+    if scoring.judge_model and model.model:
+        raise UsageError("here the model's flags are the judge's, so give either --model or --judge-model")
     judge = replace(model, model=scoring.judge_model or model.model, base_url=scoring.judge_base_url or model.base_url)
-    scorers = replace(scoring, judge_model=None).build(model.config, judge.build)
+    scorers = scoring.build(model.config, judge.build if judge.model or model.config else None)
     display = ProgressDisplay(quiet=model.quiet)
     options = ScoreOptions(
         concurrency=concurrency, max_run_cost=max_run_cost, rescore=rescore, on_progress=display.show

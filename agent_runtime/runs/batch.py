@@ -244,7 +244,9 @@ class Batch:
         store, scoring, run = self._store, self._scoring, Run(self._folder)
         try:
             with store_errors(store.path):
-                backlog = scoring.backlog(and_after=self._jsonl.rewind() if self._jsonl else None)
+                backlog = scoring.backlog(
+                    before=self._list.end, and_after=self._jsonl.rewind() if self._jsonl else None
+                )
                 work = self._work({number for _, number in backlog})
                 tally = Tally(self._list.size * self._rollouts, self._list.finished(self._rollouts), store.cost())
                 coordinator = Coordinator(
@@ -258,6 +260,7 @@ class Batch:
                     longest_outage=self._longest_outage,
                 )
                 if self._jsonl:
+                    self._jsonl.expect(backlog)
                     scoring.on_released = self._jsonl.add
                 if self._jsonl or self.scorers:
                     store.on_finished = scoring.add
@@ -272,14 +275,16 @@ class Batch:
                     async with reporting(coordinator.progress, self._options.get("on_progress")):
                         await coordinator.run()
                 if self._jsonl and not store.failed:
+                    if not coordinator.stopped or coordinator.stopped[0] != "interrupted":
+                        self._jsonl.renew()
                     self._jsonl.add_failed()
         except StoreError as error:
             raise BatchStopped(str(error), "store", run) from None
-        if coordinator.stopped:
-            raise BatchStopped(coordinator.stopped[1], coordinator.stopped[0], run)
+        reason, message = coordinator.stopped or ("rollouts", None)
         if isinstance(work, Quota) and work.accepted < work.wanted:
-            advice = "some failed or have no score" if tally.failed or scoring.errors else "to go on, raise --rollouts"
-            raise BatchStopped(f"only {work.accepted:,} of {work.wanted:,} episodes passed; {advice}", "rollouts", run)
+            message = work.shortfall(message)
+        if message is not None:
+            raise BatchStopped(message, reason, run)
         return run
 
     def _work(self, being_scored: set[int]) -> Work:

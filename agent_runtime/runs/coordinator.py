@@ -1,6 +1,7 @@
 """Hands episodes to workers, stores their steps, and decides when the run pauses or stops."""
 
 import asyncio
+import functools
 import re
 from collections import deque
 from collections.abc import Mapping
@@ -58,7 +59,8 @@ class Coordinator:
         self.stopped: tuple[str, str] | None = None
         store.on_failure = self._store_failed
         scoring.on_cost, scoring.on_scored = self._spend, self._scored
-        scoring.on_stop, scoring.on_idle = self.stop, self.wake
+        scoring.on_idle = self.wake
+        scoring.on_stop = functools.partial(self.stop, grace=None)  # a judge is down, and the agent's model is not
 
     async def run(self) -> None:
         self._check_cost()

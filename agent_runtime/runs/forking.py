@@ -12,7 +12,7 @@ import msgspec
 from agent_runtime.agent.agent import Agent
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scenario import is_scenario
-from agent_runtime.agent.steps import Step
+from agent_runtime.agent.steps import End, Step
 from agent_runtime.agent.subagent import SubAgent
 from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import UsageError
@@ -98,6 +98,8 @@ class Fork(Batch):
     def _prepare_scoring(self) -> None:
         self._store.set_setting("scorers", self._store.setting("scorers") or self._original.setting("scorers"))
         super()._prepare_scoring()
+        then, now = (run.setting("scorers") or {} for run in (self._original, self._store))
+        self._other_scorers = {name for name in now if now[name] != then.get(name)}
 
     def _rows(self) -> Rows:
         query = """SELECT number, id FROM task_order CROSS JOIN episodes USING (task)
@@ -126,9 +128,11 @@ class Fork(Batch):
     def _task(self, episode: Episode, prefix: Sequence[Message]) -> Json:
         task = dict(episode.task or {})
         metadata = task.get("metadata") or {}
-        origin = {"episode": episode.id, "task": metadata.get("fork", {}).get("task", task["id"])}
+        earlier = metadata.get("fork")  # or a data set's own column
+        origin = {"episode": episode.id, "task": (isinstance(earlier, dict) and earlier.get("task")) or task["id"]}
         origin["turn"] = 1 + sum(message.turn is not None for message in prefix)
         task |= {"id": f"{task['id']}@{episode.rollout}", "metadata": metadata | {"fork": origin}}
+        self._require_same_origin(task["id"], origin)
         if not ("prompt" in task or "messages" in task):
             task["prompt"] = next((m.text for m in prefix if m.role == "user" and m.text.strip()), "(none)")
         if episode.tools and not (self.agents.agent.tools or "tools" in task) and self._ran_elsewhere():
@@ -152,6 +156,16 @@ class Fork(Batch):
             self.lost_state += 1
         return task
 
+    def _require_same_origin(self, id: str, origin: Json) -> None:
+        """Even `allow_changes` cannot move the prefix of episodes that are stored."""
+        if data := self._store.value("SELECT data FROM tasks WHERE id = ?", id):
+            old = msgspec.json.decode(data)["metadata"]["fork"]
+            if (old["episode"], old["turn"]) != (origin["episode"], origin["turn"]):
+                raise UsageError(
+                    f"{self._folder} holds a fork of episode {old['episode']} at turn {old['turn']} in its place; "
+                    "use a new folder"
+                )
+
     def _ran_elsewhere(self) -> bool:
         return self._original.setting("configs")[-1].get("source") not in (None, "fork")
 
@@ -160,10 +174,14 @@ class Fork(Batch):
         store = self._store
         if (first_new := store.next_rollout(task)) >= self._rollouts:
             return
-        original = self._original.episode(number)
-        head = self._original.value("SELECT head FROM episodes WHERE number = ?", number)
-        steps = self._original.decoder.steps(self._original.steps(head))
+        source: Database = self._original
+        if first_new:  # a recorded episode may have gone on since it was copied
+            source, number = store, store.entry(task, 0, begun=True).number
+        original = source.episode(number)
+        steps = source.decoder.steps(source.steps(source.value("SELECT head FROM episodes WHERE number = ?", number)))
         cut = self._cut(steps) or 0
+        while isinstance(steps[cut - 1], End):  # a failure that the original was resumed from
+            cut -= 1
         if not first_new:
             self._copy(original, steps, store.entry(task, 0, begun=False))
         copy = store.entry(task, 0, begun=True)
@@ -186,7 +204,8 @@ class Fork(Batch):
             copy._append(step)
             store.append(entry, self._encoder.record(entry.number, copy, step))
         for name, score in original.score_details.items():
-            store.add_score(entry.number, entry.head or 0, name, msgspec.structs.replace(score, usage=None))
+            if name not in self._other_scorers:
+                store.add_score(entry.number, entry.head or 0, name, msgspec.structs.replace(score, usage=None))
         store.flush_or_raise()
 
 

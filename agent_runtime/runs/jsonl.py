@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -19,6 +19,7 @@ class JsonlFile:
     """The store remembers up to which step and byte the file is good; whatever lies beyond is written again.
 
     Failed episodes go beyond that mark when the batch ends, so that a resume replaces them.
+    If episodes in it are scored anew, none of it counts as good until it has been written again, at the end.
     """
 
     def __init__(self, store: Store, path: Path) -> None:
@@ -31,6 +32,7 @@ class JsonlFile:
             raise UsageError(f"{path} exists and was not written by this run; remove it, or choose another name")
         good: tuple[int, int] = mark if mark and mark[1] <= size else (0, 0)
         self._head, self._size = good
+        self._is_stale = False
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = path.open("ab")
         self._mark()
@@ -47,6 +49,21 @@ class JsonlFile:
             if not self._is_pipe:
                 self._file.truncate(self._size)
         return self._head
+
+    def expect(self, backlog: Sequence[tuple[int, int]]) -> None:
+        """Takes the episodes that are about to be scored, in the order of their heads."""
+        if backlog and backlog[0][0] <= self._head:
+            self._is_stale = True
+            self._mark()
+
+    def renew(self) -> None:
+        if self._is_stale:
+            query = "SELECT head, number FROM episodes WHERE status IN ('completed', 'limit') AND head <= ? ORDER BY 1"
+            with self._errors():
+                written = self._store.connection.execute(query, (self._head,)).fetchall()
+            self._head, self._size, self._is_stale = 0, 0, False
+            self.rewind()
+            self.add(written)
 
     def add(self, finished: Iterable[tuple[int, int]]) -> None:
         """Takes the head and the number of stored episodes, in the order of their heads."""
@@ -72,7 +89,7 @@ class JsonlFile:
         return self._file.write(msgspec.json.encode(self._store.episode(number).to_dict()) + b"\n")
 
     def _mark(self) -> None:
-        self._store.set_setting(self._setting, (self._head, self._size))
+        self._store.set_setting(self._setting, (0, 0) if self._is_stale else (self._head, self._size))
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:

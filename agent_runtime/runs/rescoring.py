@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import TypedDict, Unpack
@@ -14,6 +15,7 @@ from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, ov
 from agent_runtime.runs.run import BatchStopped, Run, RunLike
 from agent_runtime.runs.scoring import Scoring
 from agent_runtime.runs.store import Store
+from agent_runtime.runs.tuning import allow_open_files
 from agent_runtime.scorers.loading import Scorers, load_scorers
 
 
@@ -60,9 +62,10 @@ class ScoreJob:
     def load(self) -> Iterator[None]:
         options = self._options
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._run.folder, lock=False)))
-        self._scoring = Scoring(store, self._scorers, options.get("concurrency") or DEFAULT_CONCURRENCY)
+        allow_open_files(concurrency := options.get("concurrency") or DEFAULT_CONCURRENCY)
+        self._scoring = Scoring(store, self._scorers, concurrency)
         with store.transaction():
-            capped, rescore = bool(options.get("max_run_cost")), options.get("rescore", False)
+            capped, rescore = math.isfinite(options.get("max_run_cost") or math.inf), options.get("rescore", False)
             self._scoring.prepare(self._resources, capped=capped, rescore=rescore)
         yield
 
@@ -97,9 +100,9 @@ class ScoreJob:
         store.on_failure = lambda error: self._stop("store", str(error))
         scoring.on_cost, scoring.on_stop = spend, self._stop
         scoring.on_idle = lambda: None if scoring.is_busy else ended.set()
+        scoring.add(backlog)
         if tally.cost:
             spend(0)
-        scoring.add(backlog)
         try:
             async with reporting(progress, self._options.get("on_progress")):
                 if scoring.is_busy:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 
@@ -66,12 +67,13 @@ class Scoring:
             stored[name] = description
         store.set_setting("scorers", stored)
 
-    def backlog(self, *, and_after: int | None = None) -> list[Ended]:
-        """The finished episodes that lack a score, and all that ended after that step."""
-        query = f"""SELECT head, number FROM episodes WHERE status IN ('completed', 'limit') AND (head > ? OR ? > (
+    def backlog(self, *, before: float = math.inf, and_after: int | None = None) -> list[Ended]:
+        """The finished episodes that lack a score, of the tasks before a position, and all that ended after a step."""
+        query = f"""SELECT head, number FROM episodes JOIN task_order USING (task)
+            WHERE status IN ('completed', 'limit') AND (head > ? OR position < ? AND ? > (
             SELECT count(*) FROM scores WHERE episode = number AND error IS NULL
             AND name IN ({", ".join("?" * len(self._scorers))}))) ORDER BY head"""
-        return self._store.connection.execute(query, (and_after, len(self._scorers), *self._scorers)).fetchall()
+        return self._store.connection.execute(query, (and_after, before, len(self._scorers), *self._scorers)).fetchall()
 
     @property
     def is_busy(self) -> bool:
@@ -89,7 +91,7 @@ class Scoring:
                 self._working.add(asyncio.create_task(self._work()))
 
     def drain(self) -> None:
-        """Asks no judge any more, and leaves the backlog. Episodes that end from now on get their other scores."""
+        """Asks no judge any more, and leaves the backlog. Episodes that end later get the scores before it."""
         if not self._draining:
             self._draining = True
             self._waiting.clear()

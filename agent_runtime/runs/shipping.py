@@ -56,8 +56,9 @@ def pack(source: AgentSource, agents: TaskAgents, *, same_machine: bool) -> Ship
         if (file := getattr(m, "__dict__", {}).get("__file__"))
     }
     tool_files = [path for name, path in modules.items() if name.startswith(TOOL_FILE_PREFIX) and path.is_file()]
-    if same_machine:
-        return Shipment(_versions(), pickled, list(map(str, sys.path)), list(map(str, tool_files)))
+    if same_machine:  # only the files that the agent refers to: a scorer's may load a model
+        needed = [str(path) for name, path in modules.items() if path in tool_files and name.encode() in pickled]
+        return Shipment(_versions(), pickled, list(map(str, sys.path)), needed)
     files = dict(_own_modules(modules, tool_files))
     if sum(path.stat().st_size for path in files.values()) > MAX_SOURCE_BYTES:
         raise UsageError(f"your own modules exceed {MAX_SOURCE_BYTES >> 20} MiB; install them on the workers instead")

@@ -26,6 +26,11 @@ class TaskList:
         self._first = (store.value("SELECT min(position) FROM task_order") or 0) - _POSITIONS
         self.size = 0
 
+    @property
+    def end(self) -> int:
+        """The tasks that only earlier starts were given have this position or a later one."""
+        return self._first + self.size
+
     def reuse(self, source: str | None) -> bool:
         """Takes over the last start's tasks, if they came from the same source."""
         last = self._store.setting("task_source")
@@ -42,26 +47,26 @@ class TaskList:
         query = """SELECT place, data FROM task_order JOIN tasks ON number = task WHERE position < ?
             AND (instr(data, CAST('"model":' AS BLOB)) OR instr(data, CAST('"tools":' AS BLOB))
             OR instr(data, CAST('"files":' AS BLOB))) ORDER BY position"""
-        for place, data in self._store.connection.execute(query, (self._first + self.size,)):
+        for place, data in self._store.connection.execute(query, (self.end,)):
             yield place, msgspec.json.decode(data)
 
     def add(self, task: Json, place: str, *, made_id: bool) -> None:
         execute = self._store.connection.execute
         known = execute(_FIND, (task["id"],)).fetchone()
-        if known and made_id and known[2] < self._first + self.size:
+        if known and made_id and known[2] < self.end:
             execute("UPDATE task_order SET copies = copies + 1 WHERE task = ?", (known[0],))
             task["id"] += f"-{known[4] + 1}"
             known = execute(_FIND, (task["id"],)).fetchone()
         data = encode_task(task)
         if not known:
             number = execute("INSERT INTO tasks (id, data) VALUES (?, ?)", (task["id"], data)).lastrowid
-        elif known[2] < self._first + self.size:
+        elif known[2] < self.end:
             raise UsageError(f"the id {task['id']!r} is already used, on {known[3]}")
         else:
             number = known[0]
             if data != known[1]:
                 self._change(number, msgspec.json.decode(known[1]), msgspec.json.decode(data))
-        execute("REPLACE INTO task_order VALUES (?, ?, ?, 1)", (self._first + self.size, number, place))
+        execute("REPLACE INTO task_order VALUES (?, ?, ?, 1)", (self.end, number, place))
         self.size += 1
 
     def _change(self, number: int | None, old: Json, new: Json) -> None:
@@ -87,18 +92,18 @@ class TaskList:
         """Each task with the number, rollout and status of each of its episodes, or once with none."""
         query = """SELECT task, number, rollout, status FROM task_order LEFT JOIN episodes USING (task)
             WHERE position < ? ORDER BY position"""
-        return self._store.connection.execute(query, (self._first + self.size,))
+        return self._store.connection.execute(query, (self.end,))
 
     def finished(self, rollouts: int) -> int:
         query = """SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
             WHERE position < ? AND rollout < ? AND status IN ('completed', 'limit')"""
-        return int(self._store.value(query, self._first + self.size, rollouts))
+        return int(self._store.value(query, self.end, rollouts))
 
     def unfinished(self, rollouts: int) -> Iterator[Entry]:
         """In order, a page at a time. Those that failed before come last, so they cannot stand in the others' way."""
         query = """SELECT task, rollout, status FROM task_order LEFT JOIN episodes USING (task)
             WHERE position >= ? AND position < ? ORDER BY position"""
-        end, failed = self._first + self.size, []
+        end, failed = self.end, []
         for start in range(self._first, end, _PAGE):
             statuses: dict[int, dict[int, str]] = {}
             for task, rollout, status in self._store.connection.execute(query, (start, min(start + _PAGE, end))):

@@ -10,6 +10,8 @@ from agent_runtime.options import check_keys
 from agent_runtime.runs.store import Entry, Store
 from agent_runtime.runs.task_list import TaskList
 
+HOPELESS_UNSCORED = 20
+
 
 class Work:
     """Every rollout of every task."""
@@ -73,7 +75,9 @@ class Quota(Work):
         self._store = store
         self.wanted, self._per_task, self._rollouts, self._thresholds = goal
         self.accepted = 0
-        self._settled = 0
+        self.undecided = 0  # episodes that failed or have no score
+        self._settled = self._newly_unscored = 0
+        self._being_scored = being_scored
         self._passed: Counter[int] = Counter()  # these three by task
         self._open: Counter[int] = Counter()
         self._begun: Counter[int] = Counter()
@@ -90,6 +94,7 @@ class Quota(Work):
             elif number in being_scored:
                 self._opened(number, task)
             else:
+                self._open[task] += 1
                 self._count(task, {name: score.value for name, score in store.scores(number).items()})
         # What is half paid for comes first, then the tasks that were tried least.
         needy = sorted(filter(self._needs_more, order), key=lambda t: (t not in self._resumable, self._begun[t]))
@@ -97,12 +102,22 @@ class Quota(Work):
 
     @property
     def is_ready(self) -> bool:
+        if self._newly_unscored >= HOPELESS_UNSCORED and not self._settled:
+            return False
         pass_rate = (self.accepted + 1) / (self._settled + 1)
         return bool(self._queue) and len(self._in_flight) * pass_rate < self.wanted - self.accepted
 
     @property
     def is_left(self) -> bool:
         return self.accepted < self.wanted and bool(self._queue or self._in_flight)
+
+    def shortfall(self, stop: str | None) -> str:
+        """Why too few passed, and what to do about it."""
+        could_give_more = any(n >= self._per_task and self._begun[t] < self._rollouts for t, n in self._passed.items())
+        advice = "to go on, raise --rollouts" + " or --accept-per-task" * could_give_more
+        if self.undecided:
+            advice = f"{self.undecided:,} failed or have no score ({', '.join(self._thresholds)})"
+        return f"only {self.accepted:,} of {self.wanted:,} episodes passed; {stop or advice}"
 
     def take(self) -> Entry:
         self._queued.remove(task := self._queue.popleft())
@@ -118,21 +133,29 @@ class Quota(Work):
     def settle(self, number: int, scores: Mapping[str, float | None] | None) -> None:
         if (task := self._in_flight.pop(number, None)) is None:
             return
-        self._open[task] -= 1
-        # After a failure or a scorer's error, another rollout would most likely be bought for nothing.
-        if scores is not None and all(scores.get(name) is not None for name in self._thresholds):
-            self._count(task, scores)
+        if self._count(task, scores or {}):
             self._requeue(task)
+        elif scores is not None and number not in self._being_scored:
+            self._newly_unscored += 1
 
     def _opened(self, number: int, task: int) -> None:
         self._in_flight[number] = task
         self._open[task] += 1
 
-    def _count(self, task: int, scores: Mapping[str, float | None]) -> None:
+    def _count(self, task: int, scores: Mapping[str, float | None]) -> bool:
+        """An undecided episode keeps its place in the task's share: another would likely be bought for nothing."""
+        reached = [
+            value >= least for name, least in self._thresholds.items() if (value := scores.get(name)) is not None
+        ]
+        if len(reached) < len(self._thresholds):
+            self.undecided += 1
+            return False
+        self._open[task] -= 1
         self._settled += 1
-        if all((value := scores.get(name)) is not None and value >= least for name, least in self._thresholds.items()):
+        if all(reached):
             self._passed[task] += 1
             self.accepted += self._passed[task] <= self._per_task
+        return True
 
     def _needs_more(self, task: int) -> bool:
         can_start = self._resumable.get(task) or self._begun[task] < self._rollouts

@@ -68,10 +68,10 @@ class Judge:
 
 def _verdict(text: str, mark: str) -> float:
     lines = re.findall(rf"verdict-{mark}[*_`\" ]*+:\s*+(.*)", text.lower())
-    verdicts = {_value(line.strip(_DECORATION.replace(".", "")).rstrip(_DECORATION)) for line in lines} - {None}
-    if len(verdicts) > 1:
+    verdicts = [_value(line.strip(_DECORATION.replace(".", "")).rstrip(_DECORATION)) for line in lines]
+    if len({*verdicts} - {None}) > 1:
         raise ValueError("the judge gave verdicts that disagree")
-    if (verdict := next(iter(verdicts), None)) is None:
+    if (verdict := next(reversed(verdicts), None)) is None:  # the last may take an earlier one back
         found = f"{lines[-1][:80]!r} is not correct, incorrect or a number from 0 to 1" if lines else "it wrote none"
         raise ValueError(f"the judge's verdict is unreadable: {found}")
     return verdict

@@ -1,6 +1,7 @@
 """Finds scorers by name or in a Python file, and calls one safely."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import math
@@ -10,13 +11,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+import msgspec
 
 from agent_runtime import scorers
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Json, to_plain, well_formed
+from agent_runtime.messages import Json, Usage, to_plain, well_formed
 from agent_runtime.options import suggestion
 from agent_runtime.registry.loading import import_file
 from agent_runtime.scorers.judge import Judge
@@ -33,10 +34,11 @@ def load_scorers(given: Scorers, judge: Callable[[], Judge] | None = None) -> di
     """By the names that their scores get. A text is `[NAME=]SCORER`: a built-in one, or `FILE.py[:FUNCTION]`."""
     listed = [given] if isinstance(given, str) or callable(given) else given
     named: dict[str, Scorer] = {}
+    load = functools.cache(import_file)  # once for all the scorers in a file
     for name, source in listed.items() if isinstance(listed, Mapping) else ((None, source) for source in listed):
         if isinstance(source, str) and (parts := re.fullmatch(rf"({_NAME})=(.+)", source)):
             name, source = parts[1], parts[2]
-        own_name, scorer = _find(source, judge) if isinstance(source, str) else (_name_of(source), source)
+        own_name, scorer = _find(source, judge, load) if isinstance(source, str) else (_name_of(source), source)
         name = name or own_name
         _check(name, scorer)
         if named.setdefault(name, scorer) is not scorer:
@@ -44,9 +46,11 @@ def load_scorers(given: Scorers, judge: Callable[[], Judge] | None = None) -> di
     return named
 
 
-def _find(source: str, judge: Callable[[], Judge] | None) -> tuple[str, Scorer]:
+def _find(source: str, judge: Callable[[], Judge] | None, load: Callable[[Path], object]) -> tuple[str, Scorer]:
     if parts := re.fullmatch(r"(.+\.py)(?::(\w+))?", source, re.IGNORECASE):
-        path, module = Path(parts[1]), vars(import_file(Path(parts[1])))
+        if not (path := Path(parts[1])).is_file():
+            raise UsageError(f"{path}: no such file of scorers")
+        module = vars(load(path))
         if (parts[2] or "score") not in module:
             own = (name for name, value in module.items() if getattr(value, "__module__", "") == module["__name__"])
             hint = suggestion(parts[2] or "score", own)
@@ -83,16 +87,31 @@ def describe(scorer: Scorer) -> Json:
     description = {"scorer": _name_of(scorer)}
     if scorer is not getattr(scorers, description["scorer"], None):
         with contextlib.suppress(OSError, TypeError):  # not every function has its source
-            description["source"] = hashlib.sha256(inspect.getsource(scorer).encode()).hexdigest()[:12]
+            description["source"] = hashlib.sha256(_source(scorer).encode()).hexdigest()[:12]
     return description
+
+
+def _source(scorer: Any) -> str:
+    if isinstance(scorer, functools.partial):  # other values may print differently in each process
+        given = [*enumerate(scorer.args), *sorted(scorer.keywords.items())]
+        return _source(scorer.func) + repr([pair for pair in given if isinstance(pair[1], str | int | float)])
+    return inspect.getsource(scorer if inspect.isroutine(scorer) else type(scorer).__call__)
 
 
 def as_score(verdict: Any) -> Score:
     """Raises ValueError for what is no score."""
     score = verdict if isinstance(verdict, Score) else Score(verdict)
     value: Any = score.value
-    value = value.item() if getattr(value, "shape", None) == () else value  # numpy's scalars
+    value = _number(value) if getattr(value, "shape", None) == () else value
     if value is not None and not (isinstance(value, numbers.Real) and math.isfinite(value)):
         raise ValueError(f"the scorer returned {value!r:.80}, and not a finite number, a bool, a Score or None")
     explanation, error = (None if text is None else well_formed(str(text)) for text in (score.explanation, score.error))
-    return replace(score, value=None if value is None or error else float(value), explanation=explanation, error=error)
+    try:
+        usage = msgspec.json.decode(msgspec.json.encode(score.usage, enc_hook=_number), type=Usage | None)
+    except (msgspec.ValidationError, AttributeError):
+        raise ValueError(f"a score's usage must be a Usage of numbers, not {score.usage!r:.80}") from None
+    return Score(None if value is None or error else float(value), explanation, error or None, usage)
+
+
+def _number(value: Any) -> Any:
+    return value.item()  # numpy's scalars
