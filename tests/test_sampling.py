@@ -20,7 +20,10 @@ from agent_runtime import (
     run_batch,
     tool,
 )
+from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.steps import End
 from agent_runtime.runs.forking import Fork
+from agent_runtime.runs.writer import RunWriter
 
 PRICES = {"input": 0, "output": 1e6}
 
@@ -217,3 +220,17 @@ async def test_a_fork_takes_a_column_named_fork_and_leaves_out_the_originals_fai
         ("completed", "r"),
         ("running", "r"),
     ]
+
+
+@pytest.mark.parametrize(
+    "opening", [{"prompt": ""}, {"messages": []}, {"messages": [{"role": "system", "content": "s"}]}]
+)
+async def test_an_import_whose_task_could_not_be_run_is_forked(tmp_path, opening):
+    said = await Agent(ScriptedModel(["old"])).run("Hi.")
+    writer = RunWriter(tmp_path / "a", {"source": "import"})
+    entry = writer.begin(writer.task({"id": "i"} | opening), episode := Episode())
+    for step in (*said.messages, End("completed", "answer", "old")):
+        writer.append(entry, episode, step)
+    writer.close()
+    run = await fork_run(ScriptedModel(["new"]), tmp_path / "a", out=tmp_path / "b", turn=1)
+    assert [(episode.task["prompt"], episode.answer) for episode in run] == [("Hi.", "old"), ("Hi.", "new")]

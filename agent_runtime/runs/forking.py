@@ -17,6 +17,7 @@ from agent_runtime.agent.subagent import SubAgent
 from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, to_plain
+from agent_runtime.models.inputs import as_messages
 from agent_runtime.models.model import Model
 from agent_runtime.options import check_keys, check_types
 from agent_runtime.registry.tool import Tool
@@ -133,7 +134,8 @@ class Fork(Batch):
         origin["turn"] = 1 + sum(message.turn is not None for message in prefix)
         task |= {"id": f"{task['id']}@{episode.rollout}", "metadata": metadata | {"fork": origin}}
         self._require_same_origin(task["id"], origin)
-        if not ("prompt" in task or "messages" in task):
+        if not _could_start(task):  # an import may open with the assistant, and a recording with an image
+            task.pop("messages", None)
             task["prompt"] = next((m.text for m in prefix if m.role == "user" and m.text.strip()), "(none)")
         if episode.tools and not (self.agents.agent.tools or "tools" in task) and self._ran_elsewhere():
             task["tools"] = to_plain(episode.tools)  # offered only, as nothing here can run them
@@ -207,6 +209,12 @@ class Fork(Batch):
             if name not in self._other_scorers:
                 store.add_score(entry.number, entry.head or 0, name, msgspec.structs.replace(score, usage=None))
         store.flush_or_raise()
+
+
+def _could_start(task: Json) -> bool:
+    if task.get("messages"):
+        return as_messages(task["messages"])[-1].role in ("user", "tool")
+    return bool(task.get("prompt", "").strip())
 
 
 def _like(original: Episode) -> Episode:
