@@ -112,7 +112,7 @@ class Host:
                 workspaces=self._agents.folders.workspaces,
                 capped=self._agents.needs_prices,
                 director=Director(episode) if is_scenario(task) else None,
-                playback=self._agents.recording and self._agents.recording.playback(episode),
+                playback=self._agents.recording.playback(episode) if self._agents.recording else None,
             )
             await Loop(journal, params).run(opening, files)
         except _Drained:

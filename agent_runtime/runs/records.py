@@ -54,6 +54,7 @@ class StepEncoder:
 
     def record(self, number: int, episode: Episode, step: Step) -> Record:
         data, tools = self._encode(step), self._tools_id(episode.tools)
+        calls, errors, called, answer = _outcome(episode) if episode._end else (None, None, None, None)
         summary = Summary(
             episode.status,
             episode.stop_reason,
@@ -63,7 +64,10 @@ class StepEncoder:
             episode.seconds,
             episode.cache_hits,
             episode.cache_misses,
-            *(_outcome(episode) if episode._end else (None, None, None, None)),
+            calls,
+            errors,
+            called,
+            answer,
             episode.usage,
         )
         new, self._new = self._new, {}
