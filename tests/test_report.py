@@ -1,13 +1,14 @@
 import csv
 import io
 import json
+import os
 import sqlite3
 import sys
 
 import pytest
 from markdown_it import MarkdownIt
 
-from agent_runtime import Agent, ScriptedModel, ToolCall, UsageError, run_batch, tool
+from agent_runtime import Agent, ScriptedModel, ToolCall, UsageError, fork_run, run_batch, tool
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import End
@@ -198,6 +199,21 @@ def test_the_gate(tmp_path, cli, outcomes, bar, status, said):
     run = stored(tmp_path, {str(n): [outcome] for n, outcome in enumerate(outcomes)})
     code, _, err = cli("report", run, "--fail-under", bar)
     assert code == status and said in err
+
+
+def test_the_gate_holds_when_nobody_reads_the_report(tmp_path, cli, monkeypatch):
+    run, (reading, writing) = stored(tmp_path, {"a": [0]}), os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        status, _, err = cli("report", run, "--fail-under", "0.5")
+    assert status == 1 and "failed: exact is 0" in err
+
+
+async def test_a_report_on_a_fork_warns(tmp_path):
+    run = await run_batch(ScriptedModel(["a"]), ["Go."], out=tmp_path / "a")
+    [warning] = report(await fork_run(ScriptedModel(["b"]), run, out=tmp_path / "b", turn=1)).warnings
+    assert "is a fork" in warning and not report(run).warnings
 
 
 def test_a_scorer_that_has_scored_nothing_yet_fails_the_gate(tmp_path, cli):

@@ -1,6 +1,7 @@
 """`agent-runtime report`."""
 
 import math
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -50,8 +51,11 @@ def report(
     if gates and not result.scores:
         raise UsageError(f"--fail-under needs a score, and {folder} has none; add one with `agent-runtime score`")
     bars = [(name, bar) for names, bar in gates for name in chosen(names, [*result.scores], "this report")]
-    show(format, result, _blocks(result), _rows(result), result.warnings)
-    sys.stdout.flush()
+    try:
+        show(format, result, _blocks(result), _rows(result), result.warnings)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` must not open the gate
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     verdicts = [_passes(result, name, bar) for name, bar in bars]
     return int(not all(verdicts))
 

@@ -121,6 +121,7 @@ class Outcomes:
         causes = {
             f"was resumed with changes, so it mixes {len(self.configs)} configurations": self.configs[1:],
             "was sampled until enough episodes passed, which biases its scores": self._source and not self._planned,
+            "is a fork, so it counts copied episodes, and its tasks are not independent": "fork" in self.configs[-1],
         }
         return [f"{self.database.path.parent} {cause}" for cause, holds in causes.items() if holds]
 
