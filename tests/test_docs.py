@@ -1,13 +1,12 @@
 """Runs the code in the docs, each page in one namespace and an empty folder."""
 
 import ast
+import importlib
 import inspect
 import re
 from pathlib import Path
 
 import pytest
-
-import agent_runtime
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,6 +38,8 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
-def test_every_public_name_is_documented():
+@pytest.mark.parametrize("package", ["", ".dialects", ".scorers", ".evals", ".training"])
+def test_every_public_name_is_documented(package):
     text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in agent_runtime.__all__ if not re.search(rf"\b{name}\b", text)] == []
+    names = importlib.import_module(f"agent_runtime{package}").__all__
+    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []

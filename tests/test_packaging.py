@@ -18,6 +18,7 @@ for name in ("agent_runtime", "agent_runtime_tools"):
     package = importlib.import_module(name)
     assert package.__file__.startswith(sys.prefix), package.__file__
     assert importlib.resources.files(name).joinpath("py.typed").is_file()
+assert importlib.resources.files("agent_runtime").joinpath("viewer/static/index.html").is_file()
 for name in importlib.import_module("agent_runtime").__all__:
     getattr(sys.modules["agent_runtime"], name)
 """
