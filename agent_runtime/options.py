@@ -1,8 +1,9 @@
 """Checks on what users choose, with errors that say how to fix it."""
 
 import difflib
+import functools
 import importlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, TypeVar, get_type_hints
 
@@ -11,6 +12,8 @@ import msgspec
 from agent_runtime.errors import UsageError
 
 T = TypeVar("T")
+
+_fields_of: Callable[[type], Iterable[str]] = functools.cache(get_type_hints)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -32,7 +35,7 @@ def convert(given: Mapping[str, Any], record: type[T], where: str) -> T:
     """Validates a mapping as a Struct or TypedDict."""
     if not isinstance(given, Mapping):
         raise UsageError(f"{where}: expected a table of settings, got {type(given).__name__}")
-    check_keys(given, getattr(record, "__struct_fields__", None) or get_type_hints(record), where)
+    check_keys(given, getattr(record, "__struct_fields__", None) or _fields_of(record), where)
     try:
         return msgspec.convert(given, record)
     except msgspec.ValidationError as error:
