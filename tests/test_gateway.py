@@ -4,16 +4,17 @@ import gzip
 import json
 import signal
 import urllib.request
+import warnings
 
 import pytest
 from command import lines, start
 from fake_server import refusal
 from gateway_client import PATHS, body_of, model_at, says, serving
 
-from agent_runtime import Run, ScriptedModel, UsageError
+from agent_runtime import ParameterWarning, Run, ScriptedModel, UsageError
 from agent_runtime.cli import main
 from agent_runtime.cli.flags import ModelFlags
-from agent_runtime.cli.serve import _models
+from agent_runtime.cli.serve import _models, _start_log
 from agent_runtime.hosts import is_loopback, is_loopback_host
 
 
@@ -111,6 +112,17 @@ def test_a_mistake_at_the_start_gets_one_line(arguments, named, server, capfd, m
         main(["serve", "--model", "m", "--base-url", server.url, *given])
     [line] = capfd.readouterr().err.splitlines()
     assert named in line
+
+
+def test_warnings_that_clients_cause_are_not_kept(monkeypatch):
+    for name in ("agent_runtime.cli.serve.log_to_stderr", "agent_runtime.cli.serve.log", "structlog.configure"):
+        monkeypatch.setattr(name, lambda *_, **__: None)
+    kept = {}
+    with warnings.catch_warnings():
+        warnings.resetwarnings()
+        _start_log("info")
+        warnings.warn_explicit("a field's name", ParameterWarning, "relay.py", 1, registry=kept)
+    assert "a field's name" not in str(kept)
 
 
 def test_the_command_serves_logs_records_and_stops(server, tmp_path, monkeypatch):

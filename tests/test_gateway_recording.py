@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sqlite3
 
 import pytest
@@ -9,6 +10,7 @@ from fake_server import refusal
 from gateway_client import TOOLS, model_at, says, serving, user
 
 from agent_runtime import Run, ScriptedModel, StoreError, ToolCall
+from agent_runtime.cli import main
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 
@@ -32,7 +34,15 @@ def texts(folder):
 
 def stored_messages(folder):
     with contextlib.closing(sqlite3.connect(folder / "run.sqlite")) as store:
-        return sum(b'"type":"message"' in data for (data,) in store.execute("SELECT data FROM steps"))
+        return sum('"type":"message"' in str(data) for (data,) in store.execute("SELECT data FROM steps"))
+
+
+def exported(folder):
+    """For each reply that is trained on, the texts up to it."""
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(folder), "--format", "messages", "--out", str(folder / "rows.jsonl")])
+    rows = [json.loads(line)["messages"] for line in (folder / "rows.jsonl").read_text().splitlines()]
+    return [[m["content"] for m in row[: n + 1]] for row in rows for n, m in enumerate(row) if m.get("weight")]
 
 
 async def test_a_conversation_is_one_episode_across_protocols_and_restarts(tmp_path):
@@ -66,6 +76,55 @@ async def test_branches_and_rewritten_histories_share_what_came_before(tmp_path)
     assert len(turns) == 8 and Run(tmp_path).usage.input_tokens == sum(t.usage.input_tokens for t in turns.values())
 
 
+async def test_a_system_prompt_that_always_changes_does_not_store_the_history_again(tmp_path):
+    model, history, seen = ScriptedModel(lambda messages: f"Reply {len(messages)}"), [SYSTEM], []
+    for restart in range(3):
+        async with serving(model, record=tmp_path) as gateway:
+            for turn in range(10):
+                now = {"role": "system", "content": f"It is {restart}:0{turn}."}
+                history = await talk(gateway, [now, *history[1:]], f"File {restart}{turn}: " + "x" * 30_000)
+                seen.append([message["content"] for message in history])
+    assert texts(tmp_path) == seen
+    assert (tmp_path / "run.sqlite").stat().st_size < 1.4 * 30 * 30_000  # 15 times, if each request were stored whole
+    assert [(episode.rollout, episode.turns) for episode in Run(tmp_path)] == [(n, 1) for n in range(30)]
+
+
+async def test_each_reply_is_trained_on_once_under_the_history_that_it_saw(tmp_path):
+    seen = []
+
+    def answer(messages):
+        seen.append([*(message.text for message in messages), f"Reply {len(seen)}." + " So." * 50])
+        return seen[-1][-1]
+
+    async with serving(ScriptedModel(answer), record=tmp_path) as gateway:
+        history = await talk(gateway, [SYSTEM], "a", "b", "c")
+        await talk(gateway, history[:3], "a branch")
+        await talk(gateway, [*history[:3], user("b, shortened"), *history[4:]], "d", "e")
+        await talk(gateway, [{"role": "system", "content": "Later."}, *history[1:]], "f", "g")
+        await talk(gateway, [SYSTEM, user("A summary."), *history[4:]], "h")
+        await talk(gateway, [{"role": "system", "content": "Another job."}], "a")
+    assert [episode.rollout for episode in Run(tmp_path)] == [0, 1, 2, 3, 4, 0]
+    assert sorted(exported(tmp_path)) == sorted(seen)
+
+
+async def test_a_short_reply_does_not_join_strangers(tmp_path):
+    async with serving(ScriptedModel(lambda _: "Yes"), record=tmp_path) as gateway:
+        history = await talk(gateway, [], "One?")
+        await talk(gateway, [user("An example?"), history[1]], "Two?")
+    assert [episode.rollout for episode in Run(tmp_path)] == [0, 0]
+
+
+async def test_reasoning_that_a_restart_has_lost_is_not_recorded_as_seen(server, tmp_path):
+    server.replies, history = [says("chat", "So.", reasoning="Hm.")], []
+    for prompts in ("ab", "cd"):
+        async with serving(model_at(server), record=tmp_path) as gateway:
+            history = await talk(gateway, history, *prompts)
+    recorded = [[message.reasoning for message in episode.messages[:-1]] for episode in Run(tmp_path)]
+    sent = [[m.get("reasoning_content", "") for m in request.body["messages"]] for request in server.requests]
+    assert recorded == sent[1::2] and sent[1][1] == sent[3][5] == "Hm."
+    assert [(episode.rollout, episode.turns) for episode in Run(tmp_path)] == [(0, 2), (1, 2)]
+
+
 async def test_identical_conversations_at_once_stay_apart(tmp_path):
     async with serving(echo(), record=tmp_path) as gateway:
         histories = await asyncio.gather(*(talk(gateway, [SYSTEM], "same", "same", f"own {n}") for n in range(8)))
@@ -88,7 +147,9 @@ async def test_a_failure_is_recorded_and_the_clients_retry_goes_on_from_it(serve
     async with serving(model_at(server, api_key="upstream-secret"), record=tmp_path) as gateway:
         await gateway.ask("chat", headers={"Authorization": "Bearer client-secret"})
         assert [episode.status for episode in Run(tmp_path)] == ["failed"]
-        await gateway.ask("chat", mcp_servers=[{"authorization_token": "third-secret"}])
+        mcp = {"authorization_token": "a-secret", "headers": {"X-Token": "b-secret"}, "url": "/mcp?key=c-secret"}
+        await gateway.ask("chat", mcp_servers=[mcp], api_key="client-secret")
+    assert "client-secret" not in str(server.requests)
     assert [(e.status, e.stop_reason, len(e.messages)) for e in Run(tmp_path)] == [("limit", "length", 2)]
     assert b"-secret" not in (tmp_path / "run.sqlite").read_bytes()
 

@@ -260,9 +260,10 @@ async def test_a_conversation_sticks_to_one_replica(server):
     server.replies = [says("chat", "So.")]
     async with serving(Model("m", base_url=[f"{server.url}/{n}" for n in range(4)])) as gateway:
         for prompt in "abcdefghijkl":
-            await gateway.ask("chat", prompt)
+            opening = [user("The same notes on the project."), user(prompt)]
+            await gateway.ask("chat", opening)
             await gateway.ask(
-                "messages", [user(prompt), {"role": "assistant", "content": "So."}, user("And?")], system="New"
+                "messages", [*opening, {"role": "assistant", "content": "So."}, user("And?")], system="New"
             )
     paths = [request.path for request in server.requests]
     assert paths[::2] == paths[1::2] and len(set(paths)) > 1

@@ -148,6 +148,7 @@ async def test_settings_are_translated(protocol, given, back_end, wanted, server
 
 
 DOCUMENT = {"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}}
+SPACE = {"type": "namespace", "name": "more", "description": "More.", "tools": TOOLS["responses"]}
 OWN = {
     "chat": {
         "messages": [
@@ -166,7 +167,7 @@ OWN = {
             {"type": "custom_tool_call", "call_id": "c1", "name": "patch", "input": "+x"},
             {"type": "custom_tool_call_output", "call_id": "c1", "output": "Done."},
         ],
-        "tools": [*TOOLS["responses"], {"type": "custom", "name": "patch"}],
+        "tools": [*TOOLS["responses"], {"type": "custom", "name": "patch", "format": {"type": "text"}}, SPACE],
         "tool_choice": {"type": "custom", "name": "patch"},
         "reasoning": {"effort": "high", "summary": "detailed"},
         "text": {"verbosity": "low"},
@@ -224,6 +225,8 @@ async def test_a_clients_cache_marks_and_betas_reach_anthropic_in_place_of_ours(
         ("responses", {"input": [{"type": "item_reference", "id": "msg_1"}]}, "responses", "item_reference"),
         ("chat", {"messages": []}, "chat", "messages must be"),
         ("chat", {"messages": [user("Hi"), {"role": "tool", "content": "x"}]}, "chat", "message 2"),
+        ("chat", {"messages": SAME_REQUEST["chat"]["messages"][:-1]}, "chat", "ends before the call"),
+        ("responses", {"tools": [{"type": "namespace", "name": "n"}]}, "chat", "not shaped like a tool"),
         ("chat", {"temperature": "hot"}, "chat", "temperature"),
         ("chat", {"stream": "yes"}, "chat", "stream must be"),
         ("chat", {"tools": TOOLS["chat"] * 2}, "chat", "two tools"),

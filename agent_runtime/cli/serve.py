@@ -11,7 +11,7 @@ from pathlib import Path
 from agent_runtime.agent.config import Config
 from agent_runtime.cli.flags import ModelFlags
 from agent_runtime.cli.terminal import log_to_stderr, run_async, say
-from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.errors import ParameterWarning, StoreError, UsageError
 from agent_runtime.hosts import is_loopback
 from agent_runtime.logs import log
 from agent_runtime.models.model import Model
@@ -85,6 +85,7 @@ def _start_log(level: str) -> None:
 
     log_to_stderr()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(level))
+    warnings.simplefilter("always", ParameterWarning)  # else Python keeps each text, and clients choose them
     warnings.showwarning = lambda message, *_, **__: log("warning", "setting", message=str(message))
 
 

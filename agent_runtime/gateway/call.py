@@ -6,13 +6,13 @@ from aiohttp import web
 from msgspec.structs import asdict
 
 from agent_runtime.errors import ModelError, StoreError, UsageError
-from agent_runtime.gateway.memory import Memory, mark_after, marks_of, opening_mark
+from agent_runtime.gateway.memory import Memory, marks_of, opening_of
 from agent_runtime.gateway.outlet import Outlet
 from agent_runtime.gateway.recorder import Recorder, for_record
 from agent_runtime.gateway.relay import MAX_NAMED, Relay
 from agent_runtime.logs import log
 from agent_runtime.messages import Json, Message
-from agent_runtime.models.inputs import with_safe_result
+from agent_runtime.models.inputs import unanswered, with_safe_result
 from agent_runtime.models.model import Model
 from agent_runtime.options import without_none
 from agent_runtime.protocols.reading import MISSHAPEN
@@ -29,11 +29,13 @@ class Call:
         facts |= {"model": request.model[:100], "served_by": model.name, "stream": request.stream}
         fields = [name[:80] for name in (*request.params, *request.own)][:MAX_NAMED]
         log("debug", "received", **facts, messages=len(request.messages), tools=len(request.tools), fields=fields)
+        if waiting := unanswered(request.messages):
+            raise UsageError(f"the history ends before the call to {waiting[0].name!r:.80} has its result")
         messages = _in_call_order(request.messages)
         if any(other._dialect or other._profile.protocol == "completions" for other in (model, *model._fallbacks)):
             messages = [with_safe_result(message) for message in messages]  # we write the markers around them
         try:
-            self._marks, self._opening = marks_of(messages), opening_mark(messages)
+            self._marks, self._opening = marks_of(messages), marks_of(opening_of(messages))[-1]
             beta = http.headers.get("anthropic-beta") if route == "messages" else None
             self.relay = Relay(model, request, self._opening.hex(), beta)
         except MISSHAPEN as error:
@@ -46,24 +48,24 @@ class Call:
             reply = await self.relay.generate(self.messages, self.outlet)
         except ModelError as error:
             if recorder:
-                self._record(recorder, [], [], error)
+                self._record(recorder, error)
             raise
         finally:
             self.relay.close()
         reply, as_seen = self.outlet.writer.finish(reply)
         self._memory.add(reply, as_seen, self._marks[-1], self._opening)
         if recorder:  # before the client has the end, and acts on it
-            self._record(recorder, [reply], [mark_after(self._marks[-1], as_seen)], None)
+            self._record(recorder, (reply, as_seen))
         if turn := reply.turn:
             ttft = turn.timing and turn.timing.ttft and round(turn.timing.ttft, 4)
             facts = {"served_by": turn.model, "replica": turn.replica, "stop_reason": turn.stop_reason, "ttft": ttft}
             self._facts |= without_none(facts | asdict(turn.usage) | {"retries": turn.retries})
         return await self.outlet.end()
 
-    def _record(self, recorder: Recorder, new: list[Message], marks: list[bytes], error: ModelError | None) -> None:
+    def _record(self, recorder: Recorder, outcome: tuple[Message, Message] | ModelError) -> None:
         history = self.messages if self._request.has_unknown_parts else for_record(self.messages)
         try:
-            self._facts["episode"] = recorder.record(history + new, self._marks + marks, self._request.tools, error)
+            self._facts["episode"] = recorder.record(history, self._marks, self._opening, self._request.tools, outcome)
         except StoreError as failure:  # the reply is paid for, so the client gets it even so
             recorder.on_failure(failure)
 

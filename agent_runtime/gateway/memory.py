@@ -1,6 +1,7 @@
 """Knows a conversation when it comes again, and gives its replies back what the client could not keep."""
 
 import hashlib
+import itertools
 import re
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_runtime.messages import Message
-from agent_runtime.protocols.serving.history import is_signed
+from agent_runtime.protocols.serving.history import is_complete
 
 MAX_REMEMBERED_BYTES = 128 * 2**20
 _ENTRY_BYTES = 200  # Python's own, for each
@@ -22,13 +23,17 @@ _decode = msgspec.json.Decoder(Message).decode
 
 def mark_after(before: bytes, message: Message) -> bytes:
     """A digest of a history, from that of the history before its last message. It leaves out what clients alter."""
-    said = _bare(_THOUGHT.sub("", message.text)) if message.role == "assistant" else message.content
+    said = bare(_THOUGHT.sub("", message.text)) if message.role == "assistant" else message.content
     calls = [(call.id, call.name, call.arguments or {}) for call in message.tool_calls]
     data = _encode_sorted((message.role, said, calls, message.tool_call_id, message.is_error))
-    return hashlib.sha256(before + data).digest()[:16]
+    return digest(before + data)
 
 
-def _bare(text: str) -> str:
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+def bare(text: str) -> str:
     return "".join(text.split())
 
 
@@ -39,9 +44,10 @@ def marks_of(messages: Sequence[Message]) -> list[bytes]:
     return marks
 
 
-def opening_mark(messages: Sequence[Message]) -> bytes:
-    """What all of a conversation's requests share, even where the system prompt holds the time: its first words."""
-    return mark_after(b"", next((message for message in messages if message.role != "system"), messages[0]))
+def opening_of(messages: Sequence[Message]) -> list[Message]:
+    """What a conversation's requests share, even where the system prompt holds the time: all else before a reply."""
+    said = [message for message in messages if message.role != "system"] or messages
+    return [said[0], *itertools.takewhile(lambda message: message.role != "assistant", said[1:])]
 
 
 class Memory:
@@ -67,7 +73,7 @@ class Memory:
     def restored(self, messages: Sequence[Message], marks: Sequence[bytes], opening: bytes) -> list[Message]:
         restored = list(messages)
         for index, message in enumerate(messages if self._replies else ()):
-            if message.role != "assistant" or is_signed(message):
+            if message.role != "assistant" or is_complete(message):
                 continue
             key = marks[index]
             if key not in self._replies and message.tool_calls:
@@ -75,6 +81,6 @@ class Memory:
             if key in self._replies:
                 self._replies.move_to_end(key)
                 reply = _decode(self._replies[key])
-                if _bare(message.reasoning) in ("", _bare(reply.reasoning)):  # else the client has edited it
+                if bare(message.reasoning) in ("", bare(reply.reasoning)):  # else the client has edited it
                     restored[index] = reply
         return restored

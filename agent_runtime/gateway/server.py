@@ -17,6 +17,7 @@ from agent_runtime.gateway.call import Call
 from agent_runtime.gateway.memory import Memory
 from agent_runtime.gateway.outlet import HungUp
 from agent_runtime.gateway.recorder import Recorder
+from agent_runtime.gateway.relay import speaks
 from agent_runtime.logs import log
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
@@ -80,7 +81,7 @@ class Gateway:
                 self._admit(http, path)
                 if path not in _ROUTES:
                     return _json(self._describe(path))
-                request = ClientRequest(await _body(http), protocol)
+                request = ClientRequest(await _body(http), protocol, self._speaks_responses)
                 call = Call(http, protocol, request, self._model_for(request), self._memory, facts)
                 if path == _COUNT:
                     count, is_estimate = await call.relay.count_tokens(call.messages)
@@ -117,6 +118,9 @@ class Gateway:
     def _model_for(self, request: ClientRequest) -> Model:
         request.model = request.model or self._default or ""
         return self._model_named(request.model)
+
+    def _speaks_responses(self, name: str) -> bool:
+        return speaks(self._model_named(name), "responses")
 
     def _model_named(self, name: str) -> Model:
         if model := self._models.get(name) or self._models.get(self._default or ""):

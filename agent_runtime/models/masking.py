@@ -27,7 +27,16 @@ def masked_fields(value: Any) -> Any:
         return [masked_fields(item) for item in value]
     if not isinstance(value, dict):
         return value
-    return {name: MASK if _SECRET_FIELD.search(str(name)) else masked_fields(item) for name, item in value.items()}
+    return {name: _masked_field(str(name), item) for name, item in value.items()}
+
+
+def _masked_field(name: str, value: Any) -> Any:
+    """A provider's tool for an MCP server has that server's URL and headers."""
+    if _SECRET_FIELD.search(name):
+        return MASK
+    if name == "headers" and isinstance(value, dict):
+        return masked_headers({str(header): str(text) for header, text in value.items()})
+    return masked_url(value) if name.endswith("url") and isinstance(value, str) else masked_fields(value)
 
 
 def field_secrets(fields: Mapping[str, Any]) -> Iterator[str]:

@@ -64,7 +64,7 @@ class ChatWriter(Writer):
 
     def _grown(self, block: Block, text: str) -> None:
         if block.kind == "call":
-            self._delta({"tool_calls": [{"index": len(self._calls) - 1, "function": {"arguments": text}}]})
+            self._delta({"tool_calls": [{"index": len(self._calls) - 1, **_call_part(block, text)}]})
         else:
             self.out.append(b'%b{"%b":%b}}]}\n\n' % (self._prefix, _FIELDS[block.kind], encode(text)))
 
@@ -100,7 +100,13 @@ class ChatWriter(Writer):
 
 
 def _call(block: Block) -> Json:
-    return {"id": block.id, "type": "function", "function": {"name": block.name, "arguments": block.text}}
+    part = _call_part(block, block.input, name=block.name)
+    return {"id": block.id, "type": next(iter(part)), **part}
+
+
+def _call_part(block: Block, text: str, **name: str) -> Json:
+    """Cursor, which defines a free-text tool flat, reads the text as a function's arguments."""
+    return {"custom": {**name, "input": text}} if block.tool.is_nested else {"function": {**name, "arguments": text}}
 
 
 def _usage(usage: Usage) -> Json:

@@ -104,8 +104,10 @@ def _as_output(item: Mapping[str, Any]) -> Json:
     return output
 
 
-def is_signed(reply: Message) -> bool:
-    """Whether a client has sent a reply back with its signed or encrypted reasoning."""
+def is_complete(reply: Message) -> bool:
+    """Whether a client has sent a reply back with its signed reasoning, or with a call of a kind that only it knows."""
     layout = reply.native.data if reply.native else ()
     proofs = ("signature", "data", "encrypted_content")
-    return isinstance(layout, list) and any(part.get(name) for part in layout for name in proofs)
+    return isinstance(layout, list) and any(
+        any(map(part.get, proofs)) or ("call_id" in part and part["type"] != "function_call") for part in layout
+    )

@@ -1,18 +1,21 @@
 """A client's request body, as messages, tools and settings. A field is understood on any route that it turns up on."""
 
-import functools
+import itertools
 import json
+import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Json, Message, ToolSpec
+from agent_runtime.messages import Json, Message
 from agent_runtime.options import without_none
 from agent_runtime.protocols.messages import TOOL_CHOICES
-from agent_runtime.protocols.reading import MISSHAPEN, is_function, paired, read_tool
+from agent_runtime.protocols.reading import MISSHAPEN, paired
 from agent_runtime.protocols.serving.history import ClientReader
+from agent_runtime.protocols.serving.tools import read_tools, with_function_calls
 
 MAX_SETTINGS_BYTES = 4 * 2**20  # all but the history: these are cached between requests
 
@@ -31,19 +34,25 @@ _REFUSED = {
 }
 # Without one of these, the reply would not be what was asked for. Any other field that is left over is a hint.
 _NEEDS = ("audio", "container", "logit_bias", "logprobs", "mcp_servers", "prompt", "top_logprobs", "web_search_options")
-_READ_IN_TOOL = ("type", "function", "name", "description", "parameters", "input_schema", "strict")
+# Claude Code's first system block. It is not meant for the model, and would spoil every cache, as it always changes.
+_ATTRIBUTION = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 _CHOICE_OF_TYPE = {kind: choice for choice, kind in TOOL_CHOICES.items()}
 
 _split = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class ClientRequest:
-    """Raises UsageError. `protocol` is that of the body's shape, which may not be the route's."""
+    """Raises UsageError. `protocol` is that of the body's shape, which may not be the route's.
 
-    def __init__(self, data: bytes, route: str) -> None:
+    `speaks_responses` is asked about the model's name: only then can tools that are no functions stay as they are.
+    """
+
+    def __init__(self, data: bytes, route: str, speaks_responses: Callable[[str], bool]) -> None:
         try:
             body, tools = _fields(data)
             self.protocol = "responses" if route == "chat" and "input" in body and "messages" not in body else route
+            self.model: str = _take(body, "model", str) or ""
+            self._as_functions = route == "chat" or (route == "responses" and not speaks_responses(self.model))
             self._read(body, tools)
         except RecursionError:
             raise UsageError("the body is nested too deeply") from None
@@ -52,15 +61,17 @@ class ClientRequest:
         for name, advice in _REFUSED.items():
             if body.pop(name, None):
                 raise UsageError(f"{name} is refused: {advice}")
+        body.pop("api_key", None)  # some clients put theirs here too
         if body.pop("n", 1) != 1:
             raise UsageError("n must be 1: send a request for each sample")
-        self.model: str = _take(body, "model", str) or ""
         self.stream = bool(_take(body, "stream", bool))
         self.wants_usage = bool((_take(body, "stream_options", dict) or {}).get("include_usage"))
 
         reader = ClientReader(self.protocol)
+        self.tools, self.own_tools, tool_needs, tool_hints, self.originals = read_tools(
+            tools, self.protocol, self._as_functions
+        )
         self.messages = self._read_history(body, reader)
-        self.tools, self.own_tools, tool_needs, tool_hints = _read_tools(tools, self.protocol)
         self.params: Json = {_PARAMS[name]: body.pop(name) for name in _PARAMS if name in body}
         if not self.params.get("stop"):
             self.params.pop("stop", None)
@@ -84,13 +95,18 @@ class ClientRequest:
             raise UsageError(f"{name} must be a list that is not empty")
         opening = []
         for field in _HISTORY:
-            if field in ("system", "instructions") and (system := body.pop(field, None)):
+            if field in ("system", "instructions") and (system := _without_attribution(body.pop(field, None))):
                 try:
                     opening += reader.read([{"role": "system", "content": system}])
                 except UsageError:
                     raise UsageError(f"{field} must be text, or a list of text blocks") from None
             elif body.pop(field, None):
                 raise UsageError(f"{field} does not belong in a request that has {name}")
+        if self._as_functions:
+            items = [with_function_calls(item, self.originals) for item in items]
+        elif name == "input":  # results of other kinds are read as a user's messages, so they must come after ours
+            runs = itertools.groupby(items, lambda item: _type_of(item).endswith("_output"))
+            items = [i for _, run in runs for i in sorted(run, key=lambda i: _type_of(i) != "function_call_output")]
         return opening + paired(reader.read(items))
 
     def _read_reasoning(self, body: Json) -> None:
@@ -114,8 +130,8 @@ class ClientRequest:
         if isinstance(choice, dict):
             if "disable_parallel_tool_use" in choice:
                 self.params["parallel_tool_calls"] = not choice["disable_parallel_tool_use"]
-            named = choice.get("function") or choice
-            if choice.get("type") in ("function", "tool") and isinstance(named, dict):
+            named = choice.get("function") or choice.get("custom") or choice
+            if choice.get("type") in ("function", "tool", "custom") and isinstance(named, dict):
                 name = named.get("name")
                 is_ours = not self.own_tools or any(tool.name == name for tool in self.tools)
                 choice = str(name) if is_ours else None
@@ -124,6 +140,18 @@ class ClientRequest:
         if choice is not None and (self.tools or not self.own_tools):
             self.params["tool_choice"] = choice
             del body["tool_choice"]
+
+
+def _type_of(item: Any) -> str:
+    return str(item.get("type")) if isinstance(item, dict) else ""
+
+
+def _without_attribution(system: Any) -> Any:
+    if isinstance(system, str):
+        return _ATTRIBUTION.sub("", system)
+    if isinstance(system, list) and system and _type_of(system[0]) == "text":
+        return system[1:] if _ATTRIBUTION.fullmatch(str(system[0].get("text"))) else system
+    return system
 
 
 def _fields(data: bytes) -> tuple[Json, bytes]:
@@ -155,34 +183,6 @@ def _take(body: Json, name: str, kind: type) -> Any:
         wanted = {str: "text", bool: "true or false", dict: "an object"}[kind]
         raise UsageError(f"{name} must be {wanted}, not {value!r:.80}")
     return value
-
-
-@functools.lru_cache(maxsize=64)
-def _read_tools(data: bytes, protocol: str) -> tuple[tuple[ToolSpec, ...], list[Json], list[str], list[str]]:
-    """The functions; what else a back end of this protocol gets; and the names of that, as needs and as hints."""
-    try:
-        definitions = msgspec.json.decode(data, type=list[Json] | None) or ()
-    except ValueError as error:
-        raise UsageError(f"tools must be a list of objects: {error}") from None
-    specs: dict[str, ToolSpec] = {}
-    own, needs, hints = [], [], {}
-    for tool in definitions:
-        if not is_function(tool) and (tool["type"], protocol) != ("custom", "messages"):
-            own.append(tool)
-            needs.append(f"a tool of type {tool['type']!r:.80}")
-            continue
-        spec = read_tool(tool)
-        if specs.setdefault(spec.name, spec) is not spec:
-            raise UsageError(f"two tools are named {spec.name!r:.80}")
-        outer, inner = (
-            {key: value for key, value in fields.items() if key not in _READ_IN_TOOL and value is not None}
-            for fields in (tool, tool.get("function") or {})
-        )
-        hints |= outer | inner
-        if outer or inner:
-            inner["name"] = spec.name
-            own.append(outer | ({"function": inner} if protocol == "chat" else inner))
-    return tuple(specs.values()), own, needs, list(hints)
 
 
 def _read_format(body: Json) -> Json | None:

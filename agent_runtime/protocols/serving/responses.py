@@ -14,7 +14,7 @@ _INCOMPLETE: dict[StopReason, str] = {
     "content_filter": "content_filter",
 }
 _ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc", "other": "item"}
-_STREAMS = {"text": "output_text", "reasoning": "reasoning_summary_text", "call": "function_call_arguments"}
+_STREAMS = {"text": "output_text", "reasoning": "reasoning_summary_text"}
 _PARTS = {"text": ("content_part", "content"), "reasoning": ("reasoning_summary_part", "summary")}
 _CODEC = ResponsesCodec(Profile())
 
@@ -48,8 +48,9 @@ class ResponsesWriter(Writer):
         id = own.get("id") or f"{_ID_PREFIXES[block.kind]}_{self.id}{block.number}"
         status = "completed" if done else "in_progress"
         if block.kind == "call":
-            call = {"type": "function_call", "call_id": block.id, "name": block.name, "arguments": text}
-            return own | call | {"id": id, "status": status}
+            kind, field = _call_form(block)
+            call = {"type": kind, "call_id": block.id, "name": block.tool.name, "namespace": block.tool.namespace}
+            return own | without_none(call) | {field: block.input} | {"id": id, "status": status}
         if block.kind == "text":
             is_same = done and own.get("content") and text_of(own) == text  # then with its annotations
             parts = [{"annotations": []} | part for part in own["content"]] if is_same else [_part(block)] * done
@@ -72,7 +73,7 @@ class ResponsesWriter(Writer):
 
     def _grown(self, block: Block, text: str) -> None:
         if not self._delta_prefix:
-            name, place = f"response.{_STREAMS[block.kind]}.delta", self._place(block, self._item(block, done=False))
+            name, place = f"response.{_stream(block)}.delta", self._place(block, self._item(block, done=False))
             if block.kind in _PARTS:
                 self._event(f"response.{_PARTS[block.kind][0]}.added", **place, part=_part(block) | {"text": ""})
             fields = {"type": name, **place} | ({"logprobs": []} if block.kind == "text" else {})
@@ -83,10 +84,11 @@ class ResponsesWriter(Writer):
     def _closed(self, block: Block) -> None:
         item = self._item(block)
         if block.kind == "call":
-            self._event(f"response.{_STREAMS['call']}.done", **self._place(block, item), arguments=block.text)
+            whole = {_call_form(block)[1]: block.input}
+            self._event(f"response.{_stream(block)}.done", **self._place(block, item), **whole)
         elif block.pieces:
             place, logprobs = self._place(block, item), {"logprobs": []} if block.kind == "text" else {}
-            self._event(f"response.{_STREAMS[block.kind]}.done", **place, text=block.text, **logprobs)
+            self._event(f"response.{_stream(block)}.done", **place, text=block.text, **logprobs)
             self._event(f"response.{_PARTS[block.kind][0]}.done", **place, part=_part(block))
         self._event("response.output_item.done", output_index=block.number, item=item)
 
@@ -108,6 +110,15 @@ class ResponsesWriter(Writer):
         self._event("error", code=found["code"], message=found["message"], param=None, error=found)
         cause = {"code": found["code"], "message": found["message"]}
         self._event("response.failed", response=self._response("failed", [], error=cause))
+
+
+def _call_form(block: Block) -> tuple[str, str]:
+    """The item's type, and the field for its input."""
+    return ("custom_tool_call", "input") if block.tool.takes_text else ("function_call", "arguments")
+
+
+def _stream(block: Block) -> str:
+    return _STREAMS.get(block.kind) or "_".join(_call_form(block))
 
 
 def _part(block: Block) -> Json:

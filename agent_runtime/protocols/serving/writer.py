@@ -13,6 +13,7 @@ from agent_runtime.protocols.base import NativePart
 from agent_runtime.protocols.failures import stop_reason
 from agent_runtime.protocols.serving.calls import OpenCall, as_object
 from agent_runtime.protocols.serving.request import ClientRequest
+from agent_runtime.protocols.serving.tools import Original, free_text
 
 encode = msgspec.json.Encoder().encode
 
@@ -26,14 +27,19 @@ _KIND_OF_TYPE = {
 class Block:
     """`kind` is text, reasoning, call or other. `native` is the back end's form of it, if that is the client's too."""
 
-    def __init__(self, kind: str, number: int, native: Json, id: str, name: str) -> None:
+    def __init__(self, kind: str, number: int, native: Json, id: str, name: str, tool: Original) -> None:
         self.kind, self.number, self.native = kind, number, native
-        self.id, self.name = id, name
+        self.id, self.name, self.tool = id, name, tool
         self.pieces: list[str] = []
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    @property
+    def input(self) -> str:
+        """A call's, as the client takes it."""
+        return free_text(self.text) if self.tool.takes_text else self.text
 
 
 class Writer(ABC):
@@ -133,7 +139,8 @@ class Writer(ABC):
             self._calls[id] = block = self._open("call", id, self._real_names.get(call.name, call.name))
         if text:
             block.pieces.append(text)
-            self._grown(block, text)
+            if not block.tool.takes_text:  # which can be taken out of the JSON only at its end
+                self._grown(block, text)
 
     def _add_native(self, data: Json, stage: str) -> None:
         kind = _KIND_OF_TYPE.get(data["type"], "other")
@@ -151,13 +158,16 @@ class Writer(ABC):
         native: Json = {}
         if self._coming and _KIND_OF_TYPE.get(self._coming["type"], "other") == kind:
             native, self._coming = self._coming, {}
-        self._block = block = Block(kind, len(self.blocks), native, id, name)
+        tool = self.request.originals.get(name) or Original(name)
+        self._block = block = Block(kind, len(self.blocks), native, id, name, tool)
         self.blocks.append(block)
         self._opened(block)
         return block
 
     def _close(self) -> None:
         if self._block:
+            if self._block.tool.takes_text:
+                self._grown(self._block, self._block.input)
             self._closed(self._block)
             self._block = None
 

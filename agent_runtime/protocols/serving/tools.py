@@ -1,0 +1,120 @@
+"""A client's tools. Those that take free text or stand in a namespace can be offered as plain functions."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from agent_runtime.errors import UsageError
+from agent_runtime.messages import Json, ToolSpec
+from agent_runtime.protocols.reading import MISSHAPEN, is_function, read_tool
+from agent_runtime.protocols.serving.calls import as_object
+
+_READ = ("type", "function", "name", "description", "parameters", "input_schema", "strict")
+
+
+class Original(NamedTuple):
+    """A tool as the client knows it. `is_nested` marks Chat's own shape of one that takes free text."""
+
+    name: str
+    namespace: str | None = None
+    takes_text: bool = False
+    is_nested: bool = False
+
+
+class Tools(NamedTuple):
+    specs: tuple[ToolSpec, ...]
+    own: list[Json]  # what else a back end of the client's protocol gets
+    needs: list[str]
+    hints: list[str]
+    originals: dict[str, Original]  # by the name of the function that stands for each
+
+
+@functools.lru_cache(maxsize=64)
+def read_tools(data: bytes, protocol: str, as_functions: bool) -> Tools:
+    try:
+        definitions = msgspec.json.decode(data, type=list[Json] | None) or []
+    except ValueError as error:
+        raise UsageError(f"tools must be a list of objects: {error}") from None
+    specs: dict[str, ToolSpec] = {}
+    own, needs, hints, originals = [], [], {}, {}
+    for tool, original in (pair for t in definitions for pair in (_functions(t) if as_functions else [(t, None)])):
+        if not is_function(tool) and (tool["type"], protocol) != ("custom", "messages"):
+            own.append(tool)
+            needs.append(f"a tool of type {tool['type']!r:.80}")
+            continue
+        spec = read_tool(tool)
+        if specs.setdefault(spec.name, spec) is not spec:
+            raise UsageError(f"two tools are named {spec.name!r:.80}")
+        if original:
+            originals[spec.name] = original
+        outer, inner = (
+            {key: value for key, value in fields.items() if key not in _READ and value is not None}
+            for fields in (tool, tool.get("function") or {})
+        )
+        hints |= outer | inner
+        if outer or inner:
+            inner["name"] = spec.name
+            own.append(outer | ({"function": inner} if protocol == "chat" else inner))
+    return Tools(tuple(specs.values()), own, needs, list(hints), originals)
+
+
+def _functions(tool: Json) -> list[tuple[Json, Original | None]]:
+    if is_function(tool) or tool["type"] not in ("custom", "namespace"):
+        return [(tool, None)]
+    try:
+        if tool["type"] == "custom":
+            return [_function(tool, None, "")]
+        about = tool.get("description") or ""
+        return [_function(each, tool["name"], "" if n else about) for n, each in enumerate(tool["tools"])]
+    except MISSHAPEN:
+        raise UsageError(f"this is not shaped like a tool of its type: {tool!r:.200}") from None
+
+
+def _function(tool: Json, namespace: str | None, preface: str) -> tuple[Json, Original]:
+    fields, takes_text = tool.get("custom") or tool, tool.get("type") == "custom"
+    description = "\n\n".join(filter(None, (preface, fields.get("description"))))
+    function = {"name": _full_name(fields["name"], namespace), "description": description}
+    original = Original(fields["name"], namespace, takes_text, "custom" in tool)
+    if not takes_text:
+        return tool | function, original
+    format, about = fields.get("format") or {}, "The tool's whole input, as plain text."
+    if "definition" in (grammar := format.get("grammar") or format):
+        about += f" It must follow this {grammar['syntax']} grammar:\n{grammar['definition']}"
+    properties = {"input": {"type": "string", "description": about}}
+    return function | {"parameters": {"type": "object", "properties": properties, "required": ["input"]}}, original
+
+
+def _full_name(name: str, namespace: str | None) -> str:
+    return namespace[:200] + "__" + name if namespace else name
+
+
+def with_function_calls(item: Any, originals: Mapping[str, Original]) -> Any:
+    """An item of a history, in which calls to such tools, and their results, are those of the functions."""
+    try:
+        kind = item.get("type")
+        if kind == "custom_tool_call_output":
+            return item | {"type": "function_call_output"}
+        if kind in ("function_call", "custom_tool_call") and (call := _as_function(item, originals)):
+            return {"type": "function_call", "call_id": item.get("call_id"), **call}
+        if calls := item.get("tool_calls"):
+            pairs = ((call, _as_function(call.get("custom") or call["function"], originals)) for call in calls)
+            return item | {"tool_calls": [{"id": c.get("id"), "function": new} if new else c for c, new in pairs]}
+    except MISSHAPEN:
+        pass  # the reader says what is wrong, and where
+    return item
+
+
+def _as_function(call: Json, originals: Mapping[str, Original]) -> Json | None:
+    name = _full_name(call["name"], call.get("namespace"))
+    if "input" in call or (name in originals and originals[name].takes_text):
+        return {"name": name, "arguments": {"input": call.get("input", call.get("arguments"))}}
+    return {"name": name, "arguments": call["arguments"]} if call.get("namespace") else None
+
+
+def free_text(arguments: str) -> str:
+    """The input of a tool that takes free text. Models like to give the one argument a name of their own."""
+    given = as_object(arguments) or {}
+    text = next(iter(given.values())) if len(given) == 1 else given.get("input")
+    return text if isinstance(text, str) else arguments
