@@ -12,9 +12,10 @@ import pytest
 from command import start
 from test_report import cli, stored  # noqa: F401
 
-from agent_runtime import Agent, Image, Message, Run, ScriptedModel, StoreError, ToolCall, run_batch, tool
+from agent_runtime import Agent, Episode, Image, Message, Run, ScriptedModel, StoreError, ToolCall, run_batch, tool
 from agent_runtime.agent.scores import Score
 from agent_runtime.dialects import registered_dialects
+from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training import export_run
 from agent_runtime.viewer.overview import BINS, histogram
 from agent_runtime.viewer.server import STATIC, serving
@@ -242,3 +243,15 @@ def test_the_command(tmp_path, cli):  # noqa: F811
         finally:
             process.send_signal(signal.SIGINT)
         assert process.wait(20) == 0 and "Traceback" not in process.stderr.read()
+
+
+async def test_a_search_finds_a_message_in_every_episode_that_refers_to_it(tmp_path, viewer):
+    with contextlib.closing(RunWriter(tmp_path, {"source": "serve"})) as writer:
+        stored_at = None
+        for text in ("a needle", "a needle", "hay"):
+            episode = Episode()
+            entry = writer.begin(writer.task({"id": "t", "prompt": "p"}), episode)
+            step = writer.append(entry, episode, Message("user", text), same_as=stored_at if "needle" in text else None)
+            stored_at = stored_at or step
+    get = await viewer(tmp_path)
+    assert [row["rollout"] for row in (await get("episodes", search="needle", messages="true"))["rows"]] == [0, 1]

@@ -21,9 +21,11 @@ EXCERPT = 200
 _COLUMNS = ("rollout", "status", "stop_reason", "answer", *MEASURES)
 _COMPARISON = re.compile(r"\s*(<=|>=|!=|<|>|=|)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?![\d.-])[\s,]*", re.ASCII)
 _SAID = """number IN (
-    WITH RECURSIVE chain (episode, step) AS (
-        SELECT number, head FROM episodes UNION ALL SELECT episode, parent FROM chain JOIN steps ON number = step)
-    SELECT episode FROM chain WHERE step IN (SELECT number FROM steps WHERE {}))"""
+    WITH RECURSIVE chain (episode, step, holder) AS (
+        SELECT number, head, NULL FROM episodes
+        UNION ALL SELECT episode, parent, iif(typeof(data) = 'integer', data, number)
+        FROM chain JOIN steps ON number = step)
+    SELECT episode FROM chain WHERE holder IN (SELECT number FROM steps WHERE typeof(data) != 'integer' AND {}))"""
 
 
 class Selection(Struct, kw_only=True):
