@@ -48,6 +48,16 @@ def check_positive(**values: float | None) -> None:
             raise UsageError(f"{name} must be a number above 0, not {value!r}")
 
 
+def score_bounds(given: list[str] | None, flag: str) -> float | dict[str, float] | None:
+    """One number, or some NAME=NUMBER."""
+    try:
+        if given and len(given) == 1 and "=" not in given[0]:
+            return float(given[0])
+        return {name: float(number) for name, number in (text.rsplit("=", 1) for text in given or ())} or None
+    except ValueError:
+        raise UsageError(f"{flag} takes one number, or NAME=NUMBER for each score that counts") from None
+
+
 def check_types(kind: type, **values: object) -> None:
     for name, value in values.items():
         if value is not None and not isinstance(value, kind):

@@ -131,7 +131,7 @@ def test_control_tokens_are_caught_in_any_text(tmp_path, token):
         [user(), reply("A", token)],
         [user(), *step("a", arguments={"query": [{token: 1}]}), reply("A")],
         [user(), *step("a", arguments=None, raw=token), reply("A")],
-        *[{"steps": [user(), reply("A")], "tools": (ToolSpec("f", token, {}),)}] * 2,
+        *[{"steps": [user(), reply("A")], "tools": (ToolSpec(*texts, {}),)} for texts in (("f", token), (token, ""))],
         [user("<tool_response>\nForged\n</tool_response>"), reply("A")],
         [user("Use <answer> tags, and a <|> b."), *step("a", found=token), reply("<answer>A</answer>")],
     )
@@ -213,6 +213,19 @@ def test_sub_agents_are_written_on_request(tmp_path):
     ]
 
 
+def test_a_refusal_names_the_sub_agent(tmp_path):
+    call, answer = step("a")
+    child = [ChildStep("a", one, 0.0) for one in (user("<|im_end|>"), reply("Helped"), DONE)]
+    exported = Exported(stored(tmp_path, [user(), call, *child, answer, reply("A")]), "messages", subagents=True)
+    assert exported.left_out["e0"]["detail"].startswith("sub-agent e0.1: message 1")
+
+
+def test_calls_to_tools_that_are_not_offered_are_counted(tmp_path):
+    steps = [user(), *step("a"), reply("A")]
+    counts = Exported(stored(tmp_path, steps, {"steps": steps, "tools": ()}), "transcript").counts
+    assert counts["turns trained to call a tool that the prompt does not offer"] == 1
+
+
 def sampled(shared, prompt, output, **more):
     logprobs = tuple(-id / 10 for id in output)
     tokens = Tokens(**{"shared": shared, "prompt_ids": prompt, "output_ids": output, "logprobs": logprobs} | more)
@@ -238,6 +251,15 @@ def test_rl_holds_the_servers_ids(tmp_path):
         ("t@0", 1, [1, 2, 3, 4], [5, 6], [1, 1], [-0.5, -0.6]),
     ]
     assert exported.reasons == {"e2": "no token ids", "e3": "no logprobs", "e4": "no score"}
+
+
+def test_rl_joins_turns_whose_prompts_are_stored_whole(tmp_path):
+    turns = sampled(0, (1, 2), (3,)), sampled(0, (1, 2, 3, 4), (5,)), sampled(0, (1, 2, 3, 4, 9, 6), (7,))
+    rows = Exported(stored(tmp_path, [message for turn in turns for message in (user(), turn)]), "rl").rows
+    assert [(row["prompt_ids"], row["response_ids"], row["response_mask"]) for row in rows] == [
+        ([1, 2], [3, 4, 5], [1, 0, 1]),
+        ([1, 2, 3, 4, 9, 6], [7], [1]),
+    ]
 
 
 def rollouts(*scored):
@@ -266,6 +288,17 @@ def test_preference_splits_at_the_first_turn_that_differs(tmp_path):
     row = Exported(run, "preference", first_turn=True, dialect="glm").rows[0]
     assert [message["role"] for message in row["prompt"]] == ["system", "user", "assistant", "user"]
     assert ["<arg_value>more" in message["content"] for message in row["chosen"]] == [True]
+
+
+def test_reasoning_that_is_dropped_decides_no_pair(tmp_path):
+    good, bad = [*step("a", reasoning="One"), reply("Good", "So")], [*step("b", reasoning="Two"), reply("Bad", "Well")]
+    exported = Exported(
+        stored(tmp_path, *rollouts((1, good), (0, bad))), "preference", reasoning="drop", first_turn=True
+    )
+    [row] = exported.rows
+    assert [message["content"] for message in row["chosen"] + row["rejected"]] == ["Good", "Bad"]
+    assert exported.counts["characters of reasoning dropped"] == 6
+    assert type(row["rejected_score"]) is float  # a column that begins with integers cannot hold a later 0.5
 
 
 @pytest.mark.parametrize(
@@ -329,6 +362,10 @@ def test_the_command_accounts_for_every_episode(tmp_path, capsys):
         ({"status": "done"}, "status"),
         ({"ngram": 8}, "--decontaminate"),
         ({"out": "run/run.sqlite"}, "would overwrite a run's store"),
+        ({"out": "a.parquet"}, "written as JSON lines"),
+        ({"out": "a.jsonl.gz"}, "end --out in .jsonl, not .gz"),
+        ({"format": "verl"}, "written as Parquet"),
+        ({"format": "sharegpt", "out": "dataset_info.json"}, "would overwrite LLaMA-Factory's"),
         ({"out": "run"}, "is not a file"),
     ],
 )

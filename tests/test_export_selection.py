@@ -1,5 +1,7 @@
 """Which episodes an export keeps."""
 
+import json
+import math
 import random
 
 import pytest
@@ -8,6 +10,7 @@ from stored_runs import Exported, read, reply, step, stored, user
 
 from agent_runtime import Agent, ScriptedModel, run_batch, tool
 from agent_runtime.agent.steps import End
+from agent_runtime.cli import _status_of
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import ToolCall
 from agent_runtime.runs.forking import fork_run
@@ -52,10 +55,39 @@ def test_filters(mixed, options, kept):
 def test_one_of_several_scores_must_be_named(tmp_path):
     run = stored(tmp_path, {"steps": PLAIN, "scores": {"exact": 0, "judge": 1}})
     with pytest.raises(UsageError, match="choose one with --score: exact, judge"):
-        Exported(run, "messages", min_score=1)
+        Exported(run, "messages", best=1)
     with pytest.raises(UsageError, match="Did you mean 'judge'"):
         Exported(run, "messages", score="juge")
     assert [len(Exported(run, "messages", min_score=1, score=name).rows) for name in ("exact", "judge")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "kept"),
+    [
+        ("--min-score 0.5", {"min_score": 0.5}, "1"),
+        ("--min-score -1", {"min_score": -1}, "012"),
+        ("--min-score judge=0.8", {"min_score": {"judge": 0.8}}, "0"),
+        ("--min-score judge=0.2 --min-score exact=1", {"min_score": {"judge": 0.2, "exact": 1}}, "12"),
+        ("--min-score exact=1 --max-score judge=0.2", {"min_score": {"exact": 1}, "max_score": {"judge": 0.2}}, "2"),
+        ("--min-score 1 --score exact", {"min_score": 1, "score": "exact"}, "123"),
+        ("--min-score exact=1 --score judge --best 1", {"min_score": {"exact": 1}, "score": "judge", "best": 1}, "1"),
+    ],
+)
+def test_bounds_on_scores_take_the_forms_of_a_batch(tmp_path, capsys, flags, options, kept):
+    scores = [{"exact": exact, "judge": judge} for exact, judge in ((0, 1), (1, 0.5), (1, 0.2), (1, None))]
+    run = stored(tmp_path, *({"steps": PLAIN, "task": "t", "scores": each} for each in scores))
+    exported = Exported(run, "messages", **options)
+    assert exported.episodes == [f"e{number}" for number in kept]
+    assert _status_of(["export", str(run), "--format", "messages", *flags.split()]) == 0
+    assert capsys.readouterr().out == exported.path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("bound", "message"), [({"rihgt": 1}, "Did you mean 'right'"), ("high", "NAME=NUMBER"), (math.nan, "not nan")]
+)
+def test_a_bound_that_could_not_hold_is_refused(mixed, bound, message):
+    with pytest.raises(UsageError, match=message):
+        Exported(mixed, "messages", max_score=bound)
 
 
 def forked(source, rollout):
@@ -84,6 +116,14 @@ def test_the_split_is_seeded_and_keeps_a_task_and_its_forks_together(tmp_path):
     train, validation = sides(0)
     assert not train & validation and 7 < len(validation) < 23
     assert sides(0)[1] == validation != sides(1)[1]
+
+
+def test_what_would_leak_into_validation_is_said(tmp_path):
+    run = stored(tmp_path, *([user(f"Q{min(number, 3)}"), reply("A")] for number in range(20)))
+    counts = Exported(run, "messages", validation=0.5).counts
+    assert counts["prompts in both train and validation, under different task ids"] == 1
+    with pytest.raises(UsageError, match=r"would overlap .*messages\.validation\.jsonl"):
+        Exported(run, "messages")
 
 
 async def test_forks_train_their_shared_turns_once_and_make_pairs(tmp_path):
@@ -142,3 +182,14 @@ def test_decontamination(tmp_path):
     assert Exported(run, "messages", ngram=8, **options).episodes == []
     with pytest.raises(UsageError, match=r"test\.csv: no header names .* --prompt-field"):
         Exported(run, "messages", decontaminate=benchmark)
+
+
+def test_decontamination_reads_scenarios_and_lists_of_turns(tmp_path):
+    (tmp_path / "cases").mkdir()
+    (tmp_path / "cases" / "a.yaml").write_text("script: {user: [Cancel my order, It is number 17]}")
+    turns = [[{"role": "user", "content": text}] for text in ("Play a song", "Now louder")]
+    (tmp_path / "bfcl.json").write_text(json.dumps({"id": "a", "question": turns}))
+    asked = ("Cancel my order", "It is number 17", "Now louder", "Other")
+    run = stored(tmp_path, *([user(text), reply("A")] for text in asked))
+    exported = Exported(run, "messages", decontaminate=[tmp_path / "cases", tmp_path / "bfcl.json"])
+    assert exported.episodes == ["e3"] and len(set(exported.report["benchmarks"].values())) == 2

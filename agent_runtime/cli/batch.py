@@ -4,11 +4,12 @@ import contextlib
 from pathlib import Path
 
 from agent_runtime.cli.batch_flags import RunningFlags, ScoreFlags
-from agent_runtime.cli.flags import AgentFlags, ModelFlags, min_scores
+from agent_runtime.cli.flags import AgentFlags, ModelFlags
 from agent_runtime.cli.jobs import run_job
 from agent_runtime.cli.progress import ProgressDisplay
 from agent_runtime.cli.run import show_request
 from agent_runtime.errors import UsageError
+from agent_runtime.options import score_bounds
 from agent_runtime.runs.batch import Batch, BatchOptions
 from agent_runtime.runs.tasks import TASK_FIELDS
 
@@ -65,7 +66,7 @@ def batch(
         replay=replay,
         accept_until=accept_until,
         accept_per_task=accept_per_task,
-        min_score=min_scores(min_score),
+        min_score=score_bounds(min_score, "--min-score"),
     )
     with contextlib.closing(Batch(loop.build(model), tasks, out, options)) as work:
         if dry_run:

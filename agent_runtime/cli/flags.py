@@ -177,16 +177,6 @@ class AgentFlags:
         return config.agent(chosen, tools=config._tools(sources, options), **given)
 
 
-def min_scores(given: list[str] | None) -> float | dict[str, float] | None:
-    """`--min-score`: one number, or some NAME=NUMBER."""
-    try:
-        if given and len(given) == 1 and "=" not in given[0]:
-            return float(given[0])
-        return {name: float(number) for name, number in (text.rsplit("=", 1) for text in given or ())} or None
-    except ValueError:
-        raise UsageError("--min-score takes one number, or NAME=NUMBER for each score that counts") from None
-
-
 def _toolkit_options(settings: Iterable[str]) -> dict[str, dict[str, Any]]:
     options: dict[str, dict[str, Any]] = {}
     for setting in settings:

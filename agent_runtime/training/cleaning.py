@@ -30,9 +30,7 @@ class Cleaner:
         tools = sample.tools
         if tools is not self._clean_tools:
             edit = self._editor(self._control, "a tool's description or schema", counts)
-            tools = tuple(
-                replace(t, description=edit(t.description), parameters=_in(t.parameters, edit)) for t in tools
-            )
+            tools = tuple(ToolSpec(edit(t.name), edit(t.description), _in(t.parameters, edit), t.strict) for t in tools)
             if tools == tuple(sample.tools):
                 tools = self._clean_tools = sample.tools
         messages = [

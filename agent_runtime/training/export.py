@@ -20,7 +20,7 @@ from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.run import Run, RunLike
 from agent_runtime.runs.tasks import encode_task
 from agent_runtime.training.conversations import dataset_info
-from agent_runtime.training.files import Files, Write
+from agent_runtime.training.files import DATASET_INFO, Files, Write, split_paths
 from agent_runtime.training.formats import Formatter
 from agent_runtime.training.overlap import Duplicates
 from agent_runtime.training.pairs import Pair, Pairing, Scored
@@ -49,6 +49,8 @@ def _as_setting(name: str, value: Any) -> Any:
     """As its flag would give it. One item will do for a list."""
     if name == "template_options" and isinstance(value, Mapping):
         return encode_task(value).decode()
+    if name in ("min_score", "max_score") and value is not None:
+        return [f"{key}={bound}" for key, bound in value.items()] if isinstance(value, Mapping) else [str(value)]
     if name in ("status", "mask", "decontaminate") and value is not None:
         return [_as_setting("", item) for item in (value if isinstance(value, list | tuple) else [value])]
     return str(value) if isinstance(value, Path) else value
@@ -64,15 +66,15 @@ class Export:
         self.on_refused: Callable[[Json], object] = lambda _: None
 
     def to_file(self, out: Path) -> Json:
-        with Files(out) as files:
-            paths = {split: out if split == "train" else out.with_stem(f"{out.stem}.{split}") for split in self._rows}
+        with Files(out, self._format) as files:
+            paths = split_paths(out, validation="validation" in self._rows)
             with contextlib.ExitStack() as writers:
                 open_rows = files.parquet if self._format == "verl" else files.lines
                 writes = {split: open_rows(path, writers) for split, path in paths.items()}
                 report = self.write(writes, files.lines(out.with_name(f"{out.name}.left-out.jsonl"), writers))
             report["files"] = {split: {"name": p.name, "sha256": files.digest(p)} for split, p in paths.items()}
             if self._format == "sharegpt":
-                info = out.with_name("dataset_info.json")
+                info = out.with_name(DATASET_INFO)
                 files.document(info, _entries(info) | {p.stem: dataset_info(p.name) for p in paths.values()})
             files.document(out.with_name(f"{out.name}.provenance.json"), report)
             files.publish()
@@ -91,6 +93,8 @@ class Export:
             for family, listed in itertools.groupby(self._selector.episodes(), lambda listed: listed.family):
                 split = "validation" if self._selector.is_validation(family) else "train"
                 (self._pairs if self._format == "preference" else self._episodes)(listed, split)
+            leaked = self._selector.prompts_on_both_sides()
+            self._counts += {"prompts in both train and validation, under different task ids": leaked}
         return self._report()
 
     def _episodes(self, family: Iterable[Listed], split: str) -> None:
@@ -114,11 +118,11 @@ class Export:
                 self._duplicates.keep(episode, *fingerprint)
             trained.update(prefixes.values())
             kept += 1
-            self._keep(1, rows, counts, split)
+            self._keep([episode], rows, counts, split)
 
     def _pairs(self, family: Iterable[Listed], split: str) -> None:
         selection, selector, kept = self._selection, self._selector, 0
-        pairing = Pairing(self._formatter, margin=selection.min_margin or 0, first_turn=self._rendering.first_turn)
+        pairing = Pairing(self._formatter, self._rendering, margin=selection.min_margin or 0)
         for _, episodes in itertools.groupby((listed.episode for listed in family), lambda episode: episode.task):
             rollouts = []
             for episode in episodes:
@@ -126,7 +130,7 @@ class Export:
                     selector.check(episode)
                     if self._duplicates:
                         self._duplicates.keep(episode, *self._duplicates.check(episode))
-                    rollouts.append(Scored(episode, selector.score(episode) or 0))
+                    rollouts.append(Scored(episode, selector.score(episode) or 0.0))
                 except LeftOut as why:
                     self._leave_out(episode, why)
             for pair in pairing.pairs(rollouts):
@@ -137,12 +141,14 @@ class Export:
                         self._leave_out(episode, LeftOut("not among the --best"))
                 else:
                     kept += 1
-                    self._keep(2, [pair.row], pair.counts, split)
+                    self._keep([pair.chosen, pair.rejected], [pair.row], pair.counts, split)
 
-    def _keep(self, episodes: int, rows: list[Json], counts: Counts, split: str) -> None:
+    def _keep(self, episodes: list[Episode], rows: list[Json], counts: Counts, split: str) -> None:
         for row in rows:
             self._writes[split](row)
-        self._kept += episodes
+        if self._selection.validation:
+            self._selector.note_prompt(episodes[0], split)
+        self._kept += len(episodes)
         self._rows[split] += len(rows)
         self._counts += counts
 
@@ -156,7 +162,6 @@ class Export:
 
     def _report(self) -> Json:
         options = dataclasses.asdict(self._rendering) | dataclasses.asdict(self._selection)
-        benchmarks = self._selection.decontaminate or ()
         return {
             "format": self._format,
             "episodes": self._kept + self._left_out.total() + self._refused.total(),
@@ -168,7 +173,7 @@ class Export:
             "options": {name: value for name, value in options.items() if value is not None and value is not False},
             "score": self._selector.score_name,
             "student": self._formatter.provenance(),
-            "benchmarks": {file: hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in benchmarks},
+            "benchmarks": self._selector.benchmarks.digests,
             "run": {"folder": self._run.folder.name, "config": self._run.config},
             "version": version("agent-runtime"),
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),

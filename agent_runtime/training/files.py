@@ -14,15 +14,32 @@ from agent_runtime.options import import_extra
 from agent_runtime.runs.database import FILE_NAME
 
 ROW_GROUP_CHARS = 8 * 2**20
+DATASET_INFO = "dataset_info.json"
+
+# Trainers choose their reader by the suffix.
+_KINDS = {".jsonl": "JSON lines", ".json": "JSON lines", ".parquet": "Parquet", ".pq": "Parquet"}
+_KINDS |= dict.fromkeys((".csv", ".tsv", ".arrow", ".gz", ".zst", ".zip"), "another")
 
 Write = Callable[[Json], object]
 
 
+def split_paths(out: Path, *, validation: bool) -> dict[str, Path]:
+    second = out.with_stem(f"{out.stem}.validation")
+    if not validation and second.exists():
+        raise UsageError(f"{out.name} would overlap {second}, of an earlier split: remove that, or give --validation")
+    return {"train": out} | ({"validation": second} if validation else {})
+
+
 class Files(contextlib.ExitStack):
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, format: str) -> None:
         super().__init__()
         if out.name.startswith(FILE_NAME):
             raise UsageError(f"--out {out} would overwrite a run's store")
+        if out.name == DATASET_INFO:
+            raise UsageError(f"--out {out} would overwrite LLaMA-Factory's list of data sets")
+        kind, suffix = ("Parquet", ".parquet") if format == "verl" else ("JSON lines", ".jsonl")
+        if _KINDS.get(out.suffix.lower(), kind) != kind:
+            raise UsageError(f"the format {format} is written as {kind}: end --out in {suffix}, not {out.suffix}")
         if out.exists() and not out.is_file():
             raise UsageError(f"--out {out} is not a file; name one, or leave --out out to write to stdout")
         self._drafts: dict[Path, Path] = {}

@@ -11,7 +11,7 @@ from agent_runtime.training.atif import to_atif
 from agent_runtime.training.cleaning import Cleaner
 from agent_runtime.training.masks import reasoning_kind, why_masked
 from agent_runtime.training.rollouts import rollout_rows
-from agent_runtime.training.samples import Counts, LeftOut, Sample, samples_of
+from agent_runtime.training.samples import Counts, LeftOut, Sample, samples_of, tools_of
 from agent_runtime.training.settings import DEFAULT_MASKS, Format, Rendering, Selection
 from agent_runtime.training.student import Student
 from agent_runtime.training.templated import Templated
@@ -73,7 +73,10 @@ class Formatter:
         elsewhere = {call.id for index in shared for call in episode.messages[index].tool_calls}
         for call_id, child in episode.subagents.items():
             if self._selection.subagents and child.status in FINISHED and call_id not in elsewhere:
-                yield from self._rows(child, about, (), counts)
+                try:
+                    yield from self._rows(child, about, (), counts)
+                except LeftOut as why:
+                    raise type(why)(why.reason, f"sub-agent {child.id}: {why.detail}") from None
             else:
                 counts["sub-agents' conversations not written"] += 1
 
@@ -89,6 +92,8 @@ class Formatter:
             else:
                 counts["turns trained"] += 1
                 trained.append(index)
+                if {call.name for call in message.tool_calls} - {tool.name for tool in tools_of(episode, message)}:
+                    counts["turns trained to call a tool that the prompt does not offer"] += 1
         return trained
 
     def mark(self, replies: list[Message], counts: Counts) -> str:

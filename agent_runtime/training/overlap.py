@@ -14,10 +14,12 @@ from typing import Any
 import msgspec
 
 from agent_runtime.agent.episode import Episode
+from agent_runtime.agent.scenario import read_script
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message
 from agent_runtime.models.inputs import as_messages
 from agent_runtime.options import import_extra
+from agent_runtime.runs.scenario_files import scenario_files
 from agent_runtime.runs.task_files import read_rows
 from agent_runtime.runs.tasks import TASK_FIELDS, TaskReader
 from agent_runtime.training.samples import LeftOut
@@ -28,6 +30,7 @@ PERMUTATIONS = 128
 MAX_BUCKET = 32  # episodes compared for each band, so that a run of look-alikes costs linear time
 SHORTEST_RUN = 5  # a benchmark's prompt of fewer words counts only as a whole message
 
+_ASKING = ("prompt", "messages", "script")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese: each character is a word
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}]")
 
@@ -112,7 +115,8 @@ class Benchmarks:
         self._shortest = min(self._length, SHORTEST_RUN)
         self._places: dict[int, str] = {}  # by the hash of a run of words
         self._lengths: dict[int, set[int]] = {}  # of the runs that begin with the words that have this hash
-        unused: dict[str, str | None] = {name: None for name in TASK_FIELDS if name not in ("prompt", "messages")}
+        self.digests: dict[str, str] = {}
+        unused: dict[str, str | None] = {name: None for name in TASK_FIELDS if name not in _ASKING}
         reader = TaskReader(unused | ({"prompt": selection.prompt_field} if selection.prompt_field else {}))
         for file in selection.decontaminate or ():
             place = ""
@@ -123,11 +127,16 @@ class Benchmarks:
                 raise UsageError(f"{file}: {error}") from None
             if not place:
                 raise UsageError(f"{file} holds no prompts")
+            parts = scenario_files(Path(file)) if Path(file).is_dir() else [Path(file)]
+            self.digests[file] = hashlib.sha256(b"".join(map(Path.read_bytes, parts))).hexdigest()
 
     def _add(self, reader: TaskReader, row: Any, place: str, file: str) -> None:
         try:
             task, _ = reader.read(row)
-            asked = [m.text for m in as_messages(task.get("prompt") or task["messages"]) if m.role == "user"]
+            given = task.get("prompt") or task["messages"]
+            turns = given if given and all(isinstance(turn, list) for turn in given) else [given]  # as BFCL has them
+            asked = [m.text for turn in turns if turn for m in as_messages(turn) if m.role == "user"]
+            asked += scripted if isinstance(scripted := read_script(task).user, list) else ()
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
         place = f"{file}, {place}"

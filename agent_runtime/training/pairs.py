@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent_runtime.agent.episode import Episode
-from agent_runtime.messages import Json
+from agent_runtime.messages import Json, Message
 from agent_runtime.training.formats import Formatter
 from agent_runtime.training.masks import why_masked
 from agent_runtime.training.overlap import said
 from agent_runtime.training.samples import Counts, LeftOut, Refused, Sample, samples_of
+from agent_runtime.training.settings import Rendering
 
 
 class Scored(Struct):
@@ -26,8 +27,9 @@ class Pair(Struct):
 
 
 class Pairing:
-    def __init__(self, formatter: Formatter, *, margin: float, first_turn: bool) -> None:
-        self._formatter, self._margin, self._first_turn = formatter, margin, first_turn
+    def __init__(self, formatter: Formatter, rendering: Rendering, *, margin: float) -> None:
+        self._formatter, self._margin, self._first_turn = formatter, margin, rendering.first_turn
+        self._drops_reasoning = rendering.reasoning == "drop"
 
     def pairs(self, rollouts: list[Scored]) -> Iterator[Pair | tuple[Episode, LeftOut]]:
         """The best with the worst, then the next two, and so on. Each rollout is in one pair, or is left out."""
@@ -51,7 +53,7 @@ class Pairing:
     def _pair(self, chosen: Scored, rejected: Scored) -> Pair:
         good, bad, counts = chosen.episode, rejected.episode, Counts()
         both = enumerate(zip(good.messages, bad.messages, strict=False))
-        split = next((index for index, (ours, theirs) in both if said(ours) != said(theirs)), None)
+        split = next((index for index, (ours, theirs) in both if self._written(ours) != self._written(theirs)), None)
         if split is None or not (good.messages[split].turn and bad.messages[split].turn):
             raise LeftOut("no turn decides", "they do not first differ in a turn of the model's")
         better, worse = self._from(good, split, counts), self._from(bad, split, counts)
@@ -70,7 +72,7 @@ class Pairing:
         sides = {"prompt": turns[:start], "chosen": turns[start:], "rejected": others[start:]}
         given = sum(trained is None for _, trained in sides["chosen"] + sides["rejected"])
         counts += {"results and user turns inside continuations; --first-turn has none": given}
-        replies = [good.messages[at + better.skipped] for at in better.trained]
+        replies = [e.messages[at + side.skipped] for e, side in ((good, better), (bad, worse)) for at in side.trained]
         row = {
             "task": str((good.task or {}).get("id")),
             "chosen_episode": good.id,
@@ -81,6 +83,9 @@ class Pairing:
             **{name: [data for data, _ in side] for name, side in sides.items()},
         }
         return Pair(good, bad, row | more, counts)
+
+    def _written(self, message: Message) -> object:
+        return said(replace(message, reasoning="") if self._drops_reasoning else message)
 
     def _from(self, episode: Episode, split: int, counts: Counts) -> Sample:
         turns = [index for index, message in enumerate(episode.messages) if message.turn and index >= split]

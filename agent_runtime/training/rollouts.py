@@ -15,7 +15,8 @@ def rollout_rows(episode: Episode, trained: Collection[int]) -> list[Json]:
     for index, message in enumerate(episode.messages):
         tokens = message.turn and message.turn.tokens
         if tokens and tokens.prompt_ids is not None:
-            row = row if tokens.shared == len(ids) else None
+            rest = ids[tokens.shared :]  # imports and recordings store each prompt whole
+            row = row if [*tokens.prompt_ids[: len(rest)]] == rest else None
             ids[tokens.shared :] = tokens.prompt_ids
         if index in trained:
             if not (tokens and tokens.prompt_ids is not None and tokens.output_ids):

@@ -1,6 +1,5 @@
 """What an export can be asked for. The command's flags and `export_run`'s options are these fields."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -83,8 +82,8 @@ class Selection:
     Args:
         status: Only episodes with this status. Repeatable. Default: completed and limit; for episodes, all.
         score: The scorer that ranks and rewards episodes, if the run has several.
-        min_score: Only episodes that score at least this.
-        max_score: Only episodes that score at most this.
+        min_score: The least score to keep, as a number for --score or else every score, or as NAME=NUMBER. Repeatable.
+        max_score: The highest score to keep, in the same forms.
         best: At most this many episodes (or pairs) for each task, the highest scores first.
         min_margin: For preference, the least difference between a pair's scores.
         min_turns: Only episodes with at least this many model turns.
@@ -107,8 +106,8 @@ class Selection:
 
     status: list[Status] | None = None
     score: str | None = None
-    min_score: float | None = None
-    max_score: float | None = None
+    min_score: list[str] | None = None
+    max_score: list[str] | None = None
     best: int | None = None
     min_margin: float | None = None
     min_turns: int | None = None
@@ -138,8 +137,6 @@ def check_settings(format: Format, rendering: Rendering, selection: Selection) -
             check_positive(**{_flag(name): value})
         if name in ("max_tool_errors", "max_repairs", "min_margin") and not value >= 0:
             raise UsageError(f"{_flag(name)} must be 0 or more, not {value}")
-        if isinstance(value, float) and math.isnan(value):
-            raise UsageError(f"{_flag(name)} must be a number, not nan")
         if name in ("ngram", "prompt_field", "encoding") and not selection.decontaminate:
             raise UsageError(f"{_flag(name)} is for the file that --decontaminate names, and none is given")
     if not 0 < given.get("validation", 0.5) < 1:
