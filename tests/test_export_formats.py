@@ -50,6 +50,12 @@ def test_messages(tmp_path):
     assert turn["content"] == "<think>\nR1\n</think>\n\nWait." and "reasoning_content" not in turn
 
 
+def test_tags_that_a_template_would_act_on_are_counted(tmp_path):
+    run = stored(tmp_path, [user(), reply("Done.</think>A"), user(), reply("B", "Use <tool_call>"), user(), reply("C")])
+    counts = Exported(run, "messages").counts
+    assert counts["turns whose text holds a think or tool_call tag, which a template may act on"] == 2
+
+
 def test_images_and_pending_calls_stay_in_messages(tmp_path):
     shown = user((Text("See"), Image("https://a.test/a.png")))
     run = stored(tmp_path, [shown, reply(calls=CALLS), End("completed", "tool_calls")])

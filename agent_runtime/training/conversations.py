@@ -133,10 +133,15 @@ def _call(call: ToolCall) -> Json:
     return {"name": call.name, "arguments": call.arguments or {}}
 
 
+def stray_tag(message: Message) -> str | None:
+    found = _TAG.search(f"{message.reasoning} {message.text}")
+    return found[0] if found else None
+
+
 def _with_thinking(sample: Sample, place: int) -> str:
     message = sample.messages[place]
-    if found := _TAG.search(f"{message.reasoning} {message.text}"):
-        raise Refused("does not read back", f"{sample.where(place)} holds {found[0]}, which the trainer would act on")
+    if tag := stray_tag(message):
+        raise Refused("does not read back", f"{sample.where(place)} holds {tag}, which the trainer would act on")
     return get_dialect("hermes").render_reply(replace(message, tool_calls=()))
 
 

@@ -120,7 +120,10 @@ class Formatter:
     def _sample_rows(self, sample: Sample, counts: Counts) -> list[Json]:
         format = self._format
         if format in ("messages", "transcript"):
-            turns, more = self.turns(self.cleaner.clean(sample, counts))
+            turns, more = self.turns(sample := self.cleaner.clean(sample, counts))
+            if not self._student:
+                tagged = sum(bool(conversations.stray_tag(sample.messages[place])) for place in sample.trained)
+                counts += {"turns whose text holds a think or tool_call tag, which a template may act on": tagged}
             counts += {
                 "messages with weight 0, which TRL ignores; tokens has masks": [t for _, t in turns].count(False)
             }
