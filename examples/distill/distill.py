@@ -80,12 +80,14 @@ def main():
         teacher = Agent(scripted_teacher(train), tools=load_tools("calculator"))
         run_batch_sync(teacher, out / "train.jsonl", out=out / "teacher", score=["numeric"])
 
-    student = ("--tokenizer", STUDENT, "--dialect", "hermes")
-    runtime("export", out / "teacher", "--format", "tokens", *student, "--min-score", 1, "--out", out / "tokens.jsonl")
+    # A model's name chooses its profile, which words tool results, so the export must know the student's.
+    student = out / "SmolLM2-135M-calculator"
+    rendering = ("--format", "tokens", "--tokenizer", STUDENT, "--dialect", "hermes", "--student", f"local:{student}")
+    runtime("export", out / "teacher", *rendering, "--min-score", 1, "--out", out / "tokens.jsonl")
     shutil.rmtree(out / "after", ignore_errors=True)  # an earlier student's episodes must not be resumed
-    python(Path(__file__).with_name("train.py"), STUDENT, out / "tokens.jsonl", out / "student")
+    python(Path(__file__).with_name("train.py"), STUDENT, out / "tokens.jsonl", student)
     evaluate(STUDENT, out / "test.jsonl", out / "before")
-    evaluate(out / "student", out / "test.jsonl", out / "after")
+    evaluate(student, out / "test.jsonl", out / "after")
     show([out / "before", out / "after"])
 
 
