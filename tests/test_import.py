@@ -5,16 +5,18 @@ import json
 import random
 
 import pytest
+from msgspec.structs import replace
+from stored_runs import TOOLS, Exported, reply, stored, user
 from test_atif import PIXEL, busy_episode, episode_with_tokens, lookup
 
-from agent_runtime import Agent, Message, Run, ScriptedModel, Text, ToolCall, UsageError, run_batch
+from agent_runtime import Agent, Message, Run, ScriptedModel, Text, ToolCall, ToolContext, UsageError, run_batch
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import End, View
 from agent_runtime.cli import main
-from agent_runtime.messages import Turn, Usage
+from agent_runtime.messages import Setup, Timing, Turn, Usage
 from agent_runtime.runs.writer import RunWriter
+from agent_runtime.training import export_run, import_run
 from agent_runtime.training.atif import to_atif
-from agent_runtime.training.importers import import_run
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 WEATHER = {"name": "weather", "description": "Tells it.", "parameters": SCHEMA}
@@ -215,6 +217,27 @@ def test_masked_replies_are_context_and_no_turns(imported):
     assert [bool(message.turn) for message in imported(masked)[0].messages[1::2]] == [False, False, True]
 
 
+@pytest.mark.parametrize("mask", [{"loss_scale": 0}, {"train": False}, {"training": False}])
+def test_other_trainers_masks_are_obeyed(imported, mask):
+    [episode] = imported({"messages": [HELLO[0], HELLO[1] | mask, *HELLO]})
+    assert [bool(message.turn) for message in episode.messages] == [False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("record", "texts"),
+    [
+        ({"system": "S", "messages": [*HELLO, *chat(("system", "Later"))]}, "S Hello Hi Later"),
+        ({"system": "S", "messages": [*chat(("system", "Own")), *HELLO]}, "Own Hello Hi"),
+        ({"instructions": "S", "input": [*chat(("system", "Own")), HELLO[0]], "output": HELLO[1:]}, "S Own Hello Hi"),
+        ({"prompt": [*HELLO, HELLO[0]], "completion": "Again?"}, "Hello Hi Hello Again?"),
+        ({"input": HELLO, "output": "Hi"}, "Hello Hi"),
+    ],
+)
+def test_messages_beside_the_list_are_part_of_the_conversation(imported, record, texts):
+    [episode] = imported(record)
+    assert [message.text for message in episode.messages] == texts.split()
+
+
 def test_rewards_become_scores_and_other_fields_metadata(imported):
     fields = {
         "id": 7,
@@ -318,6 +341,7 @@ MISTAKES = [
     ({"messages": chat(("user", "a"), ("critic", "b"))}, "message 2: its role is 'critic'"),
     ({"messages": [*HELLO, *chat(("tool", "x"))]}, "message 3: it is a result, but"),
     ({"messages": chat(("user", [{"type": "input_audio"}]))}, "message 1: a part of type 'input_audio'"),
+    ({"messages": chat(("user", "<image>What?"), ("assistant", "A cat.")), "images": ["a.png"]}, "its images are"),
     ({"messages": HELLO, "tools": "[{"}, "tools: expected a list"),
     ({"messages": chat(("assistant", f"{HERMES_CALLS}\n{HERMES_RESULTS}\nMixed."))}, "message 1: a result or another"),
     ({"messages": chat(("assistant", "<tool_call>\n<function=f>\n</function>\n</tool_call>"))}, "dialect qwen_xml"),
@@ -356,6 +380,8 @@ def test_the_command(tmp_path, save, capsys):
     status, errors = command(file, "--skip-invalid")
     assert status == 0 and errors.startswith(f"skipped {file}: line 2: ")
     assert errors.endswith("run: 1 imported, 1 already there, 1 invalid\n")
+    unread = save({"messages": HELLO, "id": 1, "reward": 1, "response": "Bye", "label": False})
+    assert command(unread)[1].endswith("Kept only as metadata: label, response\n")
     assert command(save({}), "--skip-invalid")[0] == 2
     assert "holds no records" in command(save())[1]
 
@@ -419,6 +445,40 @@ async def test_our_atif_comes_back_as_it_was(imported):
     assert [*map(to_atif, back)] == [*map(to_atif, episodes)]
     assert [*map(said, (e.messages for e in back))] == [*map(said, (e.messages for e in episodes))]
     assert back[3].shown_before(3) == episodes[3].shown_before(3) != episodes[3].messages[:3]
+
+
+@pytest.mark.parametrize("format", ["episodes", "atif"])
+async def test_a_scenario_comes_back_with_its_state_and_its_simulated_user(tmp_path, format):
+    def note(context: ToolContext) -> str:
+        context.state["notes"].append("milk")
+        return "Noted."
+
+    def both(messages):
+        if messages[0].role == "system":
+            return "More." if len(messages) < 4 else "[DONE]"
+        return ToolCall("note", {}) if messages[-1].role == "user" else "Done."
+
+    task = {"prompt": "Note it.", "script": {"user": {"goal": "Two notes."}, "state": {"notes": []}}}
+    [episode] = run = await run_batch(Agent(ScriptedModel(both), tools=[note]), [task], out=tmp_path / "run")
+    export_run(run, tmp_path / "a.jsonl", format=format)
+    [back] = import_run(tmp_path / "a.jsonl", out=tmp_path / "back").run
+    assert back.state == {"notes": ["milk", "milk"]} and len(episode.to_dict()["tool_turns"]) == 2
+    assert format == "atif" or back.to_dict() == episode.to_dict()
+
+
+def test_training_data_is_the_same_after_atif(tmp_path):
+    setup = Setup(model="m", protocol="chat", dialect=None, params={}, tools=TOOLS[:1])
+    shared, repaired = reply("A", setup=setup), reply("B")
+    shared = replace(shared, turn=replace(shared.turn, timing=Timing(e2el=0.25)))
+    repaired = replace(repaired, turn=replace(repaired.turn, repairs=("invented_result",)))
+    branches = ([user(), shared, user(text), repaired, user(), reply("C")] for text in "ab")
+    run = stored(tmp_path, *({"task": "t", "steps": steps} for steps in branches))
+    back = import_run(Exported(run, "atif").path, out=tmp_path / "back").run.folder
+    rows = [
+        [(row["messages"], row["tools"]) for row in Exported(folder, "messages", mask="repaired_calls").rows]
+        for folder in (run, back)
+    ]
+    assert rows[0] == rows[1] and len(rows[0]) == 3
 
 
 def test_a_later_export_of_an_episode_adds_its_scores_or_its_steps(imported):

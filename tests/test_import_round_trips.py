@@ -9,9 +9,8 @@ from conftest import needs_module
 from test_import import said
 
 from agent_runtime import Run
-from agent_runtime.training import export_run
+from agent_runtime.training import export_run, import_run
 from agent_runtime.training.atif import to_atif
-from agent_runtime.training.importers import import_run
 
 FORMATS = ["episodes", "atif", "messages", "transcript", "sharegpt", "swift", "verl"]
 WHOLE = FORMATS[:4]  # the others end at the last reply, as trainers demand

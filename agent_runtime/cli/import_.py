@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agent_runtime.cli.terminal import say
 from agent_runtime.errors import UsageError
-from agent_runtime.training.importers import import_run
+from agent_runtime.training import import_run
 
 
 def import_(
@@ -29,6 +29,8 @@ def import_(
     result = import_run(files, out=out, target_field=target_field, encoding=encoding, on_invalid=on_invalid)
     counts = {"imported": result.added, "already there": result.present, "invalid": result.skipped}
     say(f"{out}: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "imported"))
+    if result.metadata_fields:
+        say(f"Kept only as metadata: {', '.join(sorted(result.metadata_fields)):.500}")
     if result.skipped and not (result.added or result.present):
         raise UsageError("no record is valid")
 

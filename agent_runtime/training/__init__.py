@@ -1,5 +1,6 @@
-"""Training data: selecting episodes, and writing them in the forms that trainers read."""
+"""Training data: importing and selecting episodes, and writing them in the forms that trainers read."""
 
 from agent_runtime.training.export import export_run
+from agent_runtime.training.importers import ImportResult, import_run
 
-__all__ = ["export_run"]
+__all__ = ["ImportResult", "export_run", "import_run"]

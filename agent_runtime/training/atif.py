@@ -21,7 +21,8 @@ _version = functools.cache(version)
 
 def to_atif(episode: Episode) -> Json:
     """The whole log. Sub-agents are embedded, and the totals include them."""
-    return _trajectory(episode, episode.id, task=episode.task, rollout=episode.rollout, scores=episode.scores or None)
+    more = {"scores": episode.scores or None, "state": episode.state}
+    return _trajectory(episode, episode.id, task=episode.task, rollout=episode.rollout, **more)
 
 
 def _trajectory(episode: Episode, session: str, **more: Any) -> Json:
@@ -32,7 +33,8 @@ def _trajectory(episode: Episode, session: str, **more: Any) -> Json:
             result = _result(message, episode.subagents.get(message.tool_call_id or ""))
             steps[-1].setdefault("observation", {"results": []})["results"].append(result)
         else:
-            steps.append({"step_id": len(steps) + 1} | _step(message, next(tokens) if message.turn else None))
+            step = _step(episode, message, next(tokens) if message.turn else None)
+            steps.append({"step_id": len(steps) + 1} | step)
     agent = {
         "name": "agent-runtime",
         "version": _version("agent-runtime"),
@@ -59,15 +61,20 @@ def _views(episode: Episode) -> list[Json] | None:
     return [{"from": at} | to_plain(view) for at, view in views] or None
 
 
-def _step(message: Message, tokens: Tokens | None) -> Json:
+def _step(episode: Episode, message: Message, tokens: Tokens | None) -> Json:
+    ours: Json = {"injected": message.injected}
+    if turn := message.turn:
+        # An export knows by its timing a turn that several episodes share.
+        ours |= {"stop_reason": turn.stop_reason, "timing": turn.timing, "repairs": turn.repairs or None}
+        ours["tools"] = turn.setup.tools if turn.setup and turn.setup.tools != tuple(episode.tools) else None
     step: Json = {
         "source": "agent" if message.role == "assistant" else message.role,
         "message": _content(message.content),
         "reasoning_content": message.reasoning or None,
         "tool_calls": [_call(call) for call in message.tool_calls] or None,
-        "extra": _extra(injected=message.injected, stop_reason=message.turn and message.turn.stop_reason),
+        "extra": _extra(**to_plain(ours)),
     }
-    if turn := message.turn:
+    if turn:
         metrics = _metrics(turn.usage)
         if tokens:
             ids = {"prompt_token_ids": tokens.prompt_ids, "completion_token_ids": tokens.output_ids}

@@ -10,7 +10,7 @@ from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import View
 from agent_runtime.arguments import read_call
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Content, Image, Json, Message, Setup, Text, ToolCall, Turn
+from agent_runtime.messages import Content, Image, Json, Message, Setup, Text, ToolCall, ToolSpec, Turn
 from agent_runtime.options import without_none
 from agent_runtime.protocols.base import as_text
 from agent_runtime.protocols.reading import Reader, read_tool
@@ -47,7 +47,7 @@ def read_atif(record: Json, folder: Path, *, is_child: bool = False) -> Trajecto
     unlinked = list(reader.embedded.values())
     fields["agent"] = others(record["agent"], ("model_name", "tool_definitions"))
     fields |= without_none({"steps": reader.notes or None, "subagent_trajectories": unlinked or None})
-    known = {name: ours[name] for name in ("task", "seconds", "end") if name in ours}
+    known = {name: ours[name] for name in ("task", "seconds", "end", "state") if name in ours}
     id = record.get("trajectory_id") if ours else None
     trajectory = convert({"messages": [], "end": None, "id": id} | known, Trajectory)
     return replace(
@@ -74,9 +74,10 @@ class _Reader:
         self.subagents: dict[str, Trajectory] = {}
         self.notes: dict[str, Json] = {}
         self._folder = folder
-        # A sub-agent's tools are stored with its turns.
-        setup = Setup(model=self.model or UNKNOWN_MODEL, protocol="atif", dialect=None, params={}, tools=self.tools)
-        self._setup = setup if is_child else None
+        self._setup = self._offering(self.tools) if is_child else None  # a sub-agent's tools are stored with its turns
+
+    def _offering(self, tools: tuple[ToolSpec, ...]) -> Setup:
+        return Setup(model=self.model or UNKNOWN_MODEL, protocol="atif", dialect=None, params={}, tools=tools)
 
     def add(self, number: int, step: Json) -> None:
         if step["source"] not in _ROLES:
@@ -104,16 +105,17 @@ class _Reader:
             self.notes[str(number)] = notes
 
     def _turn(self, step: Json) -> Turn:
-        metrics = step.get("metrics") or {}
+        metrics, extra = step.get("metrics") or {}, _ours(step)
         tokens = without_none({ours: metrics.get(theirs) for ours, theirs in _TOKENS.items()})
         usage = {ours: metrics.get(theirs) for ours, theirs in _USAGE.items()} | {"cost": metrics.get("cost_usd")}
         turn = {
             "model": step.get("model_name") or self.model or UNKNOWN_MODEL,
-            "stop_reason": _ours(step).get("stop_reason", "tool_calls" if step.get("tool_calls") else "stop"),
+            "stop_reason": "tool_calls" if step.get("tool_calls") else "stop",
             "usage": usage | _ours(metrics),
             "tokens": tokens or None,
-        }
-        return replace(convert(turn, Turn), setup=self._setup)
+        } | {name: extra[name] for name in ("stop_reason", "timing", "repairs") if name in extra}
+        setup = self._offering(convert(extra["tools"], tuple[ToolSpec, ...])) if "tools" in extra else self._setup
+        return replace(convert(turn, Turn), setup=setup)
 
     def _add_result(self, result: Json) -> Json:
         """What no call asked for is shown to a model as a user's message."""

@@ -16,18 +16,23 @@ from agent_runtime.training.importers.trajectory import Conversation, Trajectory
 
 _USUAL_NAMES = ("messages", "conversations")
 _HALVES = (("prompt", "completion"), ("input", "output"))
+_MEDIA = ("images", "videos", "audios")
+_MASKS = ("weight", "loss", "loss_scale", "train", "training")  # 0 or false
 
 
 def read_conversation(record: Any) -> Trajectory:
     fields = others(record if isinstance(record, dict) else {"messages": record}, ())
     if "rejected_messages" in fields or "rejected_response" in fields or fields.keys() >= {"chosen", "rejected"}:
         raise UsageError("it is a preference pair, not one trajectory")
+    if media := next((name for name in _MEDIA if fields.get(name)), None):
+        raise UsageError(f"its {media} are in a field of their own; only images among a message's parts are read")
     system_name = "instructions" if isinstance(fields.get("input"), list) else "system"  # as in Responses
     items = _take_messages(fields)
     tools = _take_tools(fields)
     model = fields.pop("model") if isinstance(fields.get("model"), str) else None
     reader = _Reader(model)
-    if system_name in fields and not any(item.get("role") == "system" for item in items):
+    # As in LLaMA-Factory, an opening system message replaces the field. Responses sends both.
+    if system_name in fields and (system_name, items[0].get("role")) != ("system", "system"):
         with naming(system_name):
             if system := reader.content(fields.pop(system_name)):
                 reader.conversation.add(Message("system", system))
@@ -46,6 +51,9 @@ def read_conversation(record: Any) -> Trajectory:
 
 def _take_messages(fields: Json) -> list[Json]:
     found = {name: items for name, value in fields.items() if (items := _as_messages(value))}
+    for first, second in _HALVES:
+        if [*found] == [first] and isinstance(fields.get(second), str) and _awaits_reply(found[first]):
+            fields[second] = [{"role": "assistant", "content": fields[second]}]
     halves = next((list(pair) for pair in _HALVES if pair[0] in found and isinstance(fields.get(pair[1]), list)), [])
     names = [name for name in found if name.lower() in _USUAL_NAMES][:1] or halves or list(found)
     if not names:
@@ -62,6 +70,10 @@ def _take_messages(fields: Json) -> list[Json]:
     for number, item in enumerate(items):
         item["is_alone"] = "tool" not in (roles[number], roles[number + 2])  # then it may hold several results
     return items
+
+
+def _awaits_reply(items: list[Any]) -> bool:
+    return is_message(items[-1]) and as_chat(items[-1]).get("role") != "assistant"
 
 
 def _as_messages(value: Any) -> list[Any] | None:
@@ -103,7 +115,7 @@ class _Reader(Reader):
         reply = super().reply(items)
         calls = (*reply.tool_calls, *(call for item in items for call in item["calls"]))
         reply = hermes.read_reply(replace(reply, tool_calls=calls))
-        is_masked = any(item.get("weight") == 0 or item.get("loss") is False for item in items)
+        is_masked = any(item.get(name) == 0 for item in items for name in _MASKS)
         return self.conversation.add(reply if is_masked else replace(reply, turn=unknown_turn(reply, self._model)))
 
     def keep(self, message: Message, item: Mapping[str, Any]) -> Message:

@@ -34,7 +34,7 @@ def read_episode(record: Json) -> Trajectory:
     own = {name: record[name] for name in ("id", "task", "model", "seconds")}
     end = None if record["status"] == "running" else record
     return msgspec.structs.replace(
-        msgspec.convert(own | {"messages": [], "end": end}, Trajectory),
+        msgspec.convert(own | {"messages": [], "end": end, "state": record.get("state")}, Trajectory),
         messages=conversation.messages,
         tools=tools,
         scores=typed(scores, dict[str, Score]),

@@ -31,12 +31,16 @@ _EPISODE_ID = re.compile("[0-9a-f]{16}")
 
 
 class ImportResult(Struct, kw_only=True):
-    """The run, and how many records were `added` to it, `present` in it already, and `skipped` as invalid."""
+    """The run, and how many records were `added` to it, `present` in it already, and `skipped` as invalid.
+
+    `metadata_fields` are those of the added records that were not read as part of a conversation.
+    """
 
     run: Run
     added: int = 0
     present: int = 0
     skipped: int = 0
+    metadata_fields: set[str] = set()
 
 
 def import_run(
@@ -116,6 +120,7 @@ class _Importer:
             id = trajectory.id
         self._write(trajectory, id, task)
         self.result.added += 1
+        self.result.metadata_fields.update(() if trajectory.task else trajectory.fields)
         self._uncommitted += len(data)
         if self._uncommitted > BYTES_PER_COMMIT:
             self._writer.flush()

@@ -20,8 +20,8 @@ _DECIMAL = re.compile(r"\s*-?\d{1,20}(?:\.\d+)?\s*")
 
 
 def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | None) -> int:
-    """The number of the trajectory's task, which is stored if it is new."""
-    fields = dict(trajectory.fields)
+    """The number of the trajectory's task, which is stored if it is new. Its `fields` keep what is metadata."""
+    fields = trajectory.fields
     trajectory.scores |= _take_scores(fields)
     names = ("task",) if "episode" in fields and "reasoning" in fields else _TASK_IDS  # a row of our own exports
     shared_id = next((name for name in names if isinstance(fields.get(name), str | int)), None)

@@ -1,6 +1,7 @@
 """What every format is read into, and how it becomes an episode's log."""
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -8,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent_runtime.agent.scores import Score
-from agent_runtime.agent.steps import ChildStep, End, Step, ToolTurn, View
+from agent_runtime.agent.state import changes
+from agent_runtime.agent.steps import ChildStep, End, StateChanged, Step, ToolTurn, View
 from agent_runtime.dialects.parser import MAX_CALLS
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, ToolCall, ToolSpec, Turn, Usage
@@ -28,6 +30,7 @@ class Trajectory(Struct, kw_only=True):
     id: str | None = None
     task: Json | None = None
     seconds: float = 0.0
+    state: Json | None = None  # a scenario's, at the end
     views: list[tuple[int, View]] = []  # each with the number of messages before it
     tool_turns: list[ToolTurn] = []
     subagents: dict[str, "Trajectory"] = {}  # by the id of the call that started each
@@ -35,8 +38,11 @@ class Trajectory(Struct, kw_only=True):
     def steps(self) -> Iterator[Step]:
         before: defaultdict[int, list[Step]] = defaultdict(list)
         after_call = {call.id: n for n, message in enumerate(self.messages, 1) for call in message.tool_calls}
-        for turn in self.tool_turns:
-            before[after_call[turn.call_id]].append(turn)
+        since_opening = itertools.dropwhile(lambda pair: not pair[1].turn, enumerate(self.messages))
+        spoken = (at for at, message in since_opening if message.role == "user" and not message.injected)
+        places = {f"user-{number}": at for number, at in enumerate(spoken, 1)} | after_call
+        for turn in self.tool_turns:  # a simulated user's last reply may be no message
+            before[places.get(turn.call_id, len(self.messages))].append(turn)
         for id, child in self.subagents.items():
             before[after_call[id]] += (ChildStep(id, step, child.seconds) for step in child.steps())
         for at, view in self.views:
@@ -47,6 +53,8 @@ class Trajectory(Struct, kw_only=True):
             yield from before.get(at, ())
             yield message
         yield from before.get(len(self.messages), ())
+        if self.state is not None:
+            yield StateChanged(tuple(changes({}, self.state)))
         if self.end:
             yield self.end
 
