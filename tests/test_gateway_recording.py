@@ -9,8 +9,11 @@ import pytest
 from fake_server import refusal
 from gateway_client import TOOLS, model_at, says, serving, user
 
-from agent_runtime import Run, ScriptedModel, StoreError, ToolCall
+from agent_runtime import Run, ScriptedModel, StoreError, ToolCall, run_batch
 from agent_runtime.cli import main
+from agent_runtime.training import export_run
+
+OWN_SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 
@@ -161,6 +164,17 @@ async def test_documents_are_kept_and_tell_conversations_apart(server, tmp_path)
         for document in documents:
             await gateway.ask("messages", [user([document])])
     assert [episode.messages[0].native.data["content"][0] for episode in Run(tmp_path)] == documents
+    report = export_run(tmp_path, tmp_path / "rows.jsonl", format="messages")
+    assert (report["kept"], report["refused"]) == (0, {"content that no format holds": 2})
+
+
+@pytest.mark.parametrize(("block", "kept"), [({"type": "redacted_thinking", "data": "x"}, 1), (OWN_SEARCH, 0)])
+async def test_an_export_refuses_a_reply_that_used_the_providers_own_tool(server, tmp_path, block, kept):
+    server.replies = [
+        {"type": "message", "content": [block, {"type": "text", "text": "Found."}], "stop_reason": "end_turn"}
+    ]
+    run = await run_batch(model_at(server, "messages"), ["Look."], out=tmp_path)
+    assert export_run(run, tmp_path / "rows.jsonl", format="transcript")["kept"] == kept
 
 
 async def test_a_reply_that_cannot_be_stored_still_reaches_the_client(tmp_path, monkeypatch):

@@ -61,7 +61,8 @@ def _summary(report: Json, out: Path | None) -> str:
     if student := report["student"]:
         lines.append(f"Checked for a student run with --protocol {student['protocol']} --dialect {student['dialect']}.")
         if student["result_template"]:
-            lines.append(f"Results are worded as the profile of {student['name']} has them; --student names another.")
+            lines.append(f"Results are worded as the profile of {student['name']} has them.")
+            lines.append("Run the trained model under a name with that profile, or give its name here with --student.")
     if out:
         lines.append(f"Wrote {out}, and beside it {out.name}.provenance.json and {out.name}.left-out.jsonl.")
     return "\n".join(lines)

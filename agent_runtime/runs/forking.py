@@ -146,7 +146,8 @@ class Fork(Batch):
                 f"episode {episode.id} had other tools:\n{changes}\nGive the same --tools, or pass --allow-changes."
             )
         used = {call.name for message in prefix for call in message.tool_calls}
-        stateful = (tool for tool in agent.tools if _has_state(tool, in_scenario=is_scenario(task)))
+        logs_state = is_scenario(task) and not self._ran_elsewhere()  # an import has only the final state
+        stateful = (tool for tool in agent.tools if _has_state(tool, in_scenario=logs_state))
         lost = [f"what the tool {tool.name!r} did" for tool in stateful if tool.name in used]
         if lost := lost + ["its attachments"] * bool(task.pop("files", None)):
             if not self._allow_lost_state:

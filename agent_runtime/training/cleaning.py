@@ -7,11 +7,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_runtime.dialects.markers import CONTROL_TOKEN, neutralise
-from agent_runtime.messages import Message, Text, ToolSpec
+from agent_runtime.messages import Message, Native, Text, ToolSpec
+from agent_runtime.protocols.base import client_origin
 from agent_runtime.training.samples import Counts, Refused, Sample
 from agent_runtime.training.settings import Rendering
 
 Edit = Callable[[str], str]
+
+_IN_MESSAGES = {
+    *("message", "text", "input_text", "output_text", "image", "image_url", "input_image"),
+    *("reasoning", "thinking", "redacted_thinking", "tool_use", "function_call", None),
+}
 
 
 class Cleaner:
@@ -40,6 +46,8 @@ class Cleaner:
         return replace(sample, messages=messages, tools=tools)
 
     def _message(self, message: Message, where: str, counts: Counts) -> Message:
+        if message.native and (kind := _only_in(message.native)):
+            raise Refused("content that no format holds", f"{where} has a part of type {kind!r:.80}")
         edit = self._editor(self._in_user_text if message.role == "user" else self._control, where, counts)
         # The runtime neutralises every result; imported and recorded ones have not been.
         edit_content = (lambda text: edit(_neutralised(text, counts))) if message.role == "tool" else edit
@@ -68,6 +76,15 @@ class Cleaner:
             return ("&lt;" if found[0][0] == "<" else f"&#{ord(found[0][0])};") + found[0][1:]
 
         return lambda text: control.sub(escaped, text) if any(map(text.__contains__, self._first_chars)) else text
+
+
+def _only_in(native: Native) -> str | None:
+    """The type of a part that the model saw and the common message lacks: a document, a provider's own search."""
+    parts = native.data
+    if isinstance(parts, dict) and native.origin.startswith(client_origin("")):
+        parts = [parts] if "type" in parts else parts.get("content") or parts.get("output")
+    kinds = (part.get("type") for part in parts if isinstance(part, dict)) if isinstance(parts, list) else ()
+    return next((kind for kind in kinds if kind not in _IN_MESSAGES), None)
 
 
 def _neutralised(text: str, counts: Counts) -> str:
