@@ -1,9 +1,13 @@
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from fake_server import FakeServer
+
+# A shell's background job ignores SIGINT, and so would the commands that the tests start and interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def unavailable(reason):

@@ -43,8 +43,8 @@ class MessagesWriter(Writer):
     def _opened(self, block: Block) -> None:
         if block.number == 0:
             self._begin()
-        start = _content(block)
-        start |= {"text": {"citations": None}, "reasoning": {"signature": ""}}.get(block.kind, {})  # they come last
+        sent_last: dict[str, Json] = {"text": {"citations": None}, "reasoning": {"signature": ""}}
+        start = _content(block) | sent_last.get(block.kind, {})
         self._event("content_block_start", index=block.number, content_block=without_none(start))
 
     def _grown(self, block: Block, text: str) -> None:

@@ -76,7 +76,7 @@ class ResponsesWriter(Writer):
             name, place = f"response.{_stream(block)}.delta", self._place(block, self._item(block, done=False))
             if block.kind in _PARTS:
                 self._event(f"response.{_PARTS[block.kind][0]}.added", **place, part=_part(block) | {"text": ""})
-            fields = {"type": name, **place} | ({"logprobs": []} if block.kind == "text" else {})
+            fields: Json = {"type": name, **place} | ({"logprobs": []} if block.kind == "text" else {})
             self._delta_prefix = b"event: %b\ndata: %b" % (name.encode(), encode(fields)[:-1])
         self.out.append(b'%b,"sequence_number":%d,"delta":%b}\n\n' % (self._delta_prefix, self._events, encode(text)))
         self._events += 1
@@ -87,7 +87,8 @@ class ResponsesWriter(Writer):
             whole = {_call_form(block)[1]: block.input}
             self._event(f"response.{_stream(block)}.done", **self._place(block, item), **whole)
         elif block.pieces:
-            place, logprobs = self._place(block, item), {"logprobs": []} if block.kind == "text" else {}
+            place = self._place(block, item)
+            logprobs: Json = {"logprobs": []} if block.kind == "text" else {}
             self._event(f"response.{_stream(block)}.done", **place, text=block.text, **logprobs)
             self._event(f"response.{_PARTS[block.kind][0]}.done", **place, part=_part(block))
         self._event("response.output_item.done", output_index=block.number, item=item)

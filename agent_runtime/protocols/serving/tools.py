@@ -38,7 +38,8 @@ def read_tools(data: bytes, protocol: str, as_functions: bool) -> Tools:
     except ValueError as error:
         raise UsageError(f"tools must be a list of objects: {error}") from None
     specs: dict[str, ToolSpec] = {}
-    own, needs, hints, originals = [], [], {}, {}
+    hints: dict[str, None] = {}
+    own, needs, originals = [], [], {}
     for tool, original in (pair for t in definitions for pair in (_functions(t) if as_functions else [(t, None)])):
         if not is_function(tool) and (tool["type"], protocol) != ("custom", "messages"):
             own.append(tool)
