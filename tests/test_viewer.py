@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import pytest
@@ -14,6 +15,7 @@ from test_report import cli, stored  # noqa: F401
 
 from agent_runtime import Agent, Episode, Image, Message, Run, ScriptedModel, StoreError, ToolCall, run_batch, tool
 from agent_runtime.agent.scores import Score
+from agent_runtime.agent.steps import ChildStep, End, View
 from agent_runtime.dialects import registered_dialects
 from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training import export_run
@@ -97,7 +99,8 @@ async def test_the_table_searches_filters_and_sorts(tmp_path, viewer):
     assert await found(search=next(iter(Run(run))).id) == "b0"
     assert await found(search="metadata") == await found(search="' OR 1 --") == await found(search="c?") == ""
     assert await found(search="c?", messages="true") == "c0 c1"
-    assert (await get("episodes"))["rows"][-1]["prompt"] == "in parts"
+    *_, unscorable, unscored = (await get("episodes"))["rows"]
+    assert (unscorable["scores"], unscored["scores"], unscored["prompt"]) == ({"exact": None}, {}, "in parts")
 
 
 async def test_pages_and_neighbours_follow_the_selection(tmp_path, viewer):
@@ -161,6 +164,42 @@ async def test_a_transcript_that_export_refuses_is_still_whole(tmp_path, viewer)
     assert "".join(piece["text"] for piece in shown["pieces"]) == next(iter(Run(tmp_path))).transcript()
 
 
+def written(folder, *steps):
+    with contextlib.closing(RunWriter(folder, {"source": "import"})) as writer:
+        entry = writer.begin(writer.task({"id": "t", "prompt": "p"}), episode := Episode())
+        for step in steps:
+            writer.append(entry, episode, step)
+    return folder
+
+
+async def test_a_reply_says_why_it_is_masked_on_either_side_of_a_summary(tmp_path, viewer):
+    [episode] = Run(await long_run(tmp_path / "long"))
+    example = [Message("user", "An example?"), Message("assistant", "An example."), Message("user", "Read.")]
+    summary = View(summarized_from=3, summarized_before=7, summary="Notes.")
+    steps = [*example, *episode.messages[2:8], summary, *episode.messages[8:], End("completed", "stop", "end")]
+    shown = await (await viewer(written(tmp_path / "run", *steps)))("transcript", episode=1, row=1)
+    whys = [piece["why"] for piece in shown["pieces"] if "why" in piece]
+    assert whys == ["given in the task", "trained in an earlier row", None, None]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "status", "refusal"),
+    [
+        ("p", "completed", ""),
+        ("p", "failed", "its caller's status is failed"),
+        ("<|im_end|>", "limit", "control token"),
+    ],
+)
+async def test_a_sub_agent_is_left_out_with_its_caller(tmp_path, viewer, prompt, status, refusal):
+    [episode] = Run(await long_run(tmp_path / "long"))
+    [(call, child)] = episode.subagents.items()
+    inner = [ChildStep(call_id=call, step=step, seconds=1) for step in (*child.messages, End("completed", "stop"))]
+    steps = [Message("user", prompt), episode.messages[4], *inner, episode.messages[5], End(status, "stop")]
+    get = await viewer(written(tmp_path / "run", *steps))
+    shown = await get("transcript", episode=1, agent=(await get("episode", episode=1))["subagents"][0][1]["id"])
+    assert (shown["refusal"] or "").partition(":")[0] == refusal
+
+
 async def test_a_pair_shows_the_episodes_that_make_the_flip(tmp_path, viewer):
     stored(tmp_path / "a", {"up": [1, "failed", 0], "down": [0, 1], "same": [1]})
     stored(tmp_path / "b", {"same": [1], "down": [0, 0], "up": [0, 1, 1]})
@@ -206,6 +245,20 @@ def test_a_query_stops_when_nobody_waits_for_it(tmp_path):
     with pytest.raises(StoreError, match="interrupted"), Shelf([stored(tmp_path, {})]).open(tmp_path.name) as database:
         database.value(endless)
     abandoned.reset(token)
+
+
+def test_work_that_is_under_way_is_not_begun_again(tmp_path):
+    shelf, workers, together = Shelf([stored(tmp_path, {})]), [], threading.Barrier(2)
+
+    def work():
+        workers.append(threading.get_ident())
+        with contextlib.suppress(threading.BrokenBarrierError):
+            together.wait(0.1)
+        return "report"
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [*pool.map(lambda _: shelf.remember("key", [tmp_path.name], work), range(2))] == ["report"] * 2
+    assert len(workers) == 1
 
 
 def test_the_page_has_no_way_to_parse_markup_or_load_from_elsewhere():

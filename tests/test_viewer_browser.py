@@ -7,9 +7,10 @@ import shutil
 import pytest
 from conftest import needs_module, unavailable
 from test_report import stored
-from test_viewer import draw, long_run, read, viewer  # noqa: F401
+from test_viewer import draw, long_run, read, viewer, written  # noqa: F401
 
-from agent_runtime import Agent, Image, Message, Score, ScriptedModel, ToolCall, run_batch
+from agent_runtime import Agent, Image, Message, Run, Score, ScriptedModel, ToolCall, run_batch
+from agent_runtime.agent.steps import End
 
 pytestmark = pytest.mark.slow
 
@@ -28,10 +29,11 @@ async def browsing(address):
     expect.set_options(timeout=30_000)
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=[*QUIET, NO_LOOKUPS, "--disable-gpu"])
-        page, faults = await browser.new_page(viewport={"width": 1400, "height": 700}), []
+        page, faults = await browser.new_page(viewport={"width": 1400, "height": 500}), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith((address, "data:")) or faults.append(request.url))
+        await page.add_init_script("{ const later = setTimeout; setTimeout = (act, ms) => later(act, ms / 5) }")
         await page.goto(address)
         yield page, lambda selector: expect(page.locator(selector))
         assert faults == []
@@ -53,7 +55,11 @@ async def test_reading_runs(tmp_path, viewer):  # noqa: F811
         await page.get_by_label("Any score").select_option("score:exact")
         await page.get_by_label("Condition").fill("<1")
         await shows(".controls .pager").to_have_text("20 episodes")
-        await page.get_by_label("Search").fill("t5")
+        await press("Escape")
+        await press("/")
+        await page.keyboard.type("t5")
+        await press("Escape")
+        await shows("input[type=search]").to_have_value("t5")
         await page.click("th >> text=Task")
         await shows("a.row").to_have_text(["t57 #0", "t54 #0", "t51 #0"])
         for key in ("j", "j", "Enter"):
@@ -66,11 +72,34 @@ async def test_reading_runs(tmp_path, viewer):  # noqa: F811
         await press("Escape")
         await shows("a.row").to_have_count(3)
 
+        written(tmp_path / "a", Message("user", "p"), End("limit", "max_turns"))
+        await shows("[aria-label='Any stop reason']").to_contain_text("max_turns")  # without a reload
+
+        held = asyncio.Queue()
+        await page.route("**/api/comparison?*", lambda route: held.put_nowait(route), times=1)
         await page.click("text=Compare")
+        slow = await held.get()
+        await press("/")
+        await page.keyboard.type("x")  # at the table, which still shows
+        assert "#/compare" in await page.evaluate("location.hash")
+        await slow.continue_()
         await page.click("text=1 fell")
         await shows("a.row").to_have_text(["t1"])
+        await press("j")
+        stored(tmp_path / "b", {"new": [1]})
+        await shows(".controls >> nth=0").to_contain_text("1 only in B")
+        await shows("a.row").to_be_focused()
         await page.click("td.prose")
         await shows(".pair .chip.score").to_have_text(["1", "0"])
+
+        await page.goto(f"{address}#/pair?a=long&b=long&task={next(iter(Run(tmp_path / 'long'))).task['id']}")
+        await shows(".pair .turn").to_have_count(10)
+        await page.locator(".column").first.locator("text=Show all").first.click()
+        await page.locator(".column").last.locator(".turn").nth(3).evaluate("turn => turn.scrollIntoView()")
+        await page.evaluate("scrollBy(0, -10)")
+        before = await page.evaluate("scrollY")
+        await press("n")  # to the nearest turn, which is in the second column
+        assert await page.evaluate("scrollY") == pytest.approx(before + 10, abs=1)
 
         await page.goto(f"{address}#/episode?run=long&episode=1")
         await shows(".outline button span").to_have_text(["read", "ask", "read", "read", "reply"])
@@ -83,12 +112,15 @@ async def test_reading_runs(tmp_path, viewer):  # noqa: F811
         assert await page.evaluate("scrollY") > 100
         await page.click("summary >> text=Sub-agent")
         await shows(".nested .turn").to_have_count(2)
-        await page.locator("text=What the model saw").last.click()
+        await page.locator("text=What the model saw").last.evaluate("button => [button.click(), button.click()]")
         await shows("dialog .result >> nth=2").to_contain_text("dropped")
         await press("Escape")
         await shows("dialog").to_have_count(0)
+        await page.route("**/api/seen?*", lambda _: None)  # it never comes, and the reader goes on
+        await page.locator("text=What the model saw").last.click()
         await press("t")
         await shows(".transcript .reason").to_have_text(["bad call"])
+        await shows("dialog").to_have_count(0)
         await page.get_by_label("Dialect").select_option("qwen_xml")
         await shows(".transcript mark >> nth=0").to_contain_text("<function=ask>")
 

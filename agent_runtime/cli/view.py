@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import webbrowser
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +45,8 @@ def view(
 
 
 async def _serve(shelf: Shelf, ports: list[int], *, open: bool) -> None:
+    # Enough that a quick page finds a thread while others wait for a large run's report.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     async with contextlib.AsyncExitStack() as stack:
         for port in ports:
             try:

@@ -79,7 +79,7 @@ def described(database: Database, number: int) -> Json:
 
 def seen(shelf: Shelf, query: PartQuery) -> Json:
     """What the model was shown when it wrote a message."""
-    found = part(shelf, query)
+    found = lineage(shelf, query)[-1]
     shown, originals = found.shown_before(query.message), {id(message) for message in found.messages}
     turns = {id(message): n for n, message in enumerate((m for m in found.messages if m.turn), 1)}
     reply = found.messages[query.message]
@@ -95,13 +95,14 @@ def seen(shelf: Shelf, query: PartQuery) -> Json:
     }
 
 
-def part(shelf: Shelf, query: PartQuery) -> Episode:
+def lineage(shelf: Shelf, query: PartQuery) -> list[Episode]:
+    """From the main agent's episode down to the one asked for."""
     with shelf.open(query.run) as database:
-        left = [_load(database, query.episode)]
-    for found in left:
-        if query.agent in ("", found.id):
-            return found
-        left += found.subagents.values()
+        left = [[_load(database, query.episode)]]
+    for line in left:
+        if query.agent in ("", line[-1].id):
+            return line
+        left += ([*line, child] for child in line[-1].subagents.values())
     raise UsageError(f"the episode has no sub-agent {query.agent!r}")
 
 

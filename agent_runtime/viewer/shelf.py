@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from agent_runtime.errors import UsageError
 from agent_runtime.runs.database import FILE_NAME, Database, store_errors
@@ -25,6 +26,7 @@ class Shelf:
         paths = [*dict.fromkeys(Run(folder).folder.resolve() for folder in found)]
         self.folders = {_name(path, paths): path for path in paths}
         self._remembered: dict[Hashable, tuple[object, Any]] = {}
+        self._turns: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     def folder(self, run: str) -> Path:
@@ -52,13 +54,16 @@ class Shelf:
     def remember(self, key: Hashable, runs: Sequence[str], work: Callable[[], T], *, stale: bool = False) -> T:
         """What `work` gave before, unless one of the runs has changed since and that matters."""
         key, times = (key, *runs), [self.changed_at(run) for run in runs]
-        known = self._remembered.get(key)
-        result: T = known[1] if known and (stale or known[0] == times) else work()
         with self._lock:
-            self._remembered.pop(key, None)
-            self._remembered[key] = (known[0] if known and stale else times), result
-            if len(self._remembered) > MAX_REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
+            turn = self._turns.setdefault(key, threading.Lock())
+        with turn:  # a reader who comes back to a page waits for the work that is under way
+            known = self._remembered.get(key)
+            result: T = known[1] if known and (stale or known[0] == times) else work()
+            with self._lock:
+                self._remembered.pop(key, None)
+                self._remembered[key] = (known[0] if known and stale else times), result
+                if len(self._remembered) > MAX_REMEMBERED:
+                    del self._remembered[next(iter(self._remembered))]
         return result
 
 

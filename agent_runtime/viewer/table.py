@@ -78,7 +78,8 @@ def selected(shelf: Shelf, run: str, selection: Selection, *, stale: bool) -> Se
 
 def rows(database: Database, numbers: Sequence[int]) -> list[Json]:
     query = f"""SELECT data, {", ".join(_COLUMNS)},
-            (SELECT json_group_object(name, value) FROM scores WHERE episode = ?1 AND abs(value) < 1e308)
+            (SELECT json_group_object(name, value) FROM scores
+                WHERE episode = ?1 AND abs(ifnull(value, 0)) < 1e308)
         FROM episodes JOIN tasks ON tasks.number = task WHERE episodes.number = ?1"""
     return [
         {"number": number, "scores": msgspec.json.decode(scores)}

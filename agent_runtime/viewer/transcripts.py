@@ -12,34 +12,39 @@ from agent_runtime.training.formats import Formatter
 from agent_runtime.training.masks import why_masked
 from agent_runtime.training.samples import LeftOut, Sample, samples_of
 from agent_runtime.training.settings import Rendering, Selection
-from agent_runtime.viewer.episodes import PartQuery, part
+from agent_runtime.viewer.episodes import PartQuery, lineage
 from agent_runtime.viewer.shelf import Shelf
 
 
 def transcript(shelf: Shelf, query: PartQuery) -> Json:
-    episode = part(shelf, query)
+    *callers, episode = lineage(shelf, query)
     used = (m.turn.setup.dialect for m in episode.messages if m.turn and m.turn.setup)
     known = [dialect.name for dialect in registered_dialects()]
     dialect = get_dialect(query.dialect or next((name for name in used if name in known), "hermes"))
-    formatter = Formatter("transcript", Rendering(dialect=dialect.name), Selection())
+    formatter = Formatter("transcript", Rendering(dialect=dialect.name), Selection(subagents=bool(callers)))
     replies = (n for n, message in enumerate(episode.messages) if message.role == "assistant")
     masked = {n: why_masked(episode, n, formatter.masks) for n in replies}
     samples = list(samples_of(episode, [n for n, why in masked.items() if not why]))
-    refusal = None if episode.status in FINISHED else f"its status is {episode.status}"
+    unfinished = [other for other in (episode, *callers) if other.status not in FINISHED]
+    refusal = None
+    if unfinished:
+        whose = "its" if unfinished[0] is episode else "its caller's"
+        refusal = f"{whose} status is {unfinished[0].status}"
     try:
-        formatter.rows(episode, None, (), Counter())
+        formatter.rows(callers[0] if callers else episode, None, (), Counter())
         samples = [formatter.cleaner.clean(sample, Counter()) for sample in samples]
     except LeftOut as error:
         refusal = refusal or ": ".join(filter(None, (error.reason, error.detail)))
     samples = _to_the_end(samples, episode)
     row = min(query.row, len(samples) - 1)
+    by_turn = {id(episode.messages[n].turn): why for n, why in masked.items()}  # a summary moves some places
     return {
         "dialect": dialect.name,
         "dialects": known,
         "refusal": refusal,
         "row": row,
         "rows": len(samples),
-        "pieces": [*_pieces(dialect, samples[row], masked)],
+        "pieces": [*_pieces(dialect, samples[row], by_turn)],
     }
 
 
@@ -66,7 +71,7 @@ def _pieces(dialect: Dialect, sample: Sample, masked: dict[int, str | None]) -> 
             if role == "assistant":
                 start = dialect.render_turn(role, f"{text}\0", previous).rindex("\0") - len(text)
                 trained = place in sample.trained
-                why = None if trained else masked.get(place + sample.skipped) or "trained in an earlier row"
+                why = None if trained else masked[id(group[0].turn)] or "trained in an earlier row"
                 yield {"text": turn[:start]}
                 yield {"text": turn[start : start + len(text)], "trained": trained, "why": why}
                 turn = turn[start + len(text) :]

@@ -35,7 +35,7 @@ async function show() {
   document.querySelector("dialog")?.close();
   const current = (shown = { aborter: new AbortController(), used, changes: changes(used) });
   drawBar(view, params, names);
-  main.ariaBusy = "true";
+  main.ariaBusy = main.inert = true; // the view that is leaving must not change the address any more
   try {
     const ask = (name, query, ...signals) => get(name, query, AbortSignal.any([current.aborter.signal, ...signals]));
     const { element, title, update } = await VIEWS[view](params, ask);
@@ -48,7 +48,7 @@ async function show() {
     if (current !== shown) return;
     fill(main, h(".page", note(error.message, "bad")));
   }
-  main.ariaBusy = "false";
+  main.ariaBusy = main.inert = false;
 }
 
 function drawBar(view, params, names) {

@@ -1,6 +1,6 @@
 // Two runs: their scores, what differs, and the tasks that flipped, side by side.
 import { conversation } from "./conversation.js";
-import { card, chip, choice, fill, grid, h, note, tabs } from "./dom.js";
+import { card, chip, choice, fill, grid, h, note, refill, tabs } from "./dom.js";
 import { rollouts, verdict } from "./episode.js";
 import * as show from "./figures.js";
 import { go, link } from "./routes.js";
@@ -31,7 +31,7 @@ export async function comparison(params, get) {
       show.MEASURES[name],
       ...both.map((value) => show.measure(name, value)),
     ]);
-    fill(
+    refill(
       body,
       found.warnings.map((text) => note(text, "warn")),
       found.scores.length ? card("Scores", found.scores.map(differences)) : note("The runs have no score in common."),

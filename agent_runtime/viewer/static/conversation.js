@@ -1,6 +1,7 @@
 // A conversation, turn by turn: each call stands with its result, and a sub-agent inside the call that started it.
 import { chip, dialog, drawer, folded, h, note, pairs } from "./dom.js";
 import * as show from "./figures.js";
+import { onFailure } from "./routes.js";
 
 const RASTER = /^data:image\/(png|jpe?g|gif|webp|avif|bmp);base64,/i;
 const LONG = { lines: 60, characters: 6000 };
@@ -198,19 +199,25 @@ export function toolList(tools) {
   );
 }
 
+let asking = false; // so that a double click opens one dialog
+
 async function showSeen(title, { get, ...query }) {
-  const body = await get("seen", query).then(
-    (seen) => [
-      seen.left_out > 0 && note("A summary stands for the turns that are missing here.", "warn"),
-      h(
-        ".drawers",
-        seen.setup.length > 0 && drawer("Model and parameters", () => values(seen.setup)),
-        toolList(seen.tools),
+  if (asking) return;
+  asking = true;
+  const open = (...body) => dialog(`What the model saw at ${title.toLowerCase()}`, body);
+  await get("seen", query).then(
+    (seen) =>
+      open(
+        seen.left_out > 0 && note("A summary stands for the turns that are missing here.", "warn"),
+        h(
+          ".drawers",
+          seen.setup.length > 0 && drawer("Model and parameters", () => values(seen.setup)),
+          toolList(seen.tools),
+        ),
+        conversation(seen),
+        note("Whether earlier reasoning was sent back depends on the provider."),
       ),
-      conversation(seen),
-      note("Whether earlier reasoning was sent back depends on the provider."),
-    ],
-    (error) => note(error.message, "bad"),
+    onFailure((why) => open(note(why, "bad"))),
   );
-  dialog(`What the model saw at ${title.toLowerCase()}`, body);
+  asking = false;
 }

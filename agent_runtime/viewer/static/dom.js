@@ -21,6 +21,13 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Like `fill`, but the link that had the focus keeps it. */
+export function refill(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement.href;
+  fill(element, children);
+  [...element.querySelectorAll("a")].find((link) => link.href === focused)?.focus({ preventScroll: true });
+}
+
 export const card = (title, ...body) => h("section.card", h("h2", title), body);
 export const note = (text, kind = "") => h(`p.note.${kind}`, text);
 export const chip = (text, kind = "", title = null) => h(`span.chip.${kind}`, { title }, text);
@@ -81,6 +88,7 @@ export function dialog(title, ...body) {
     h("header", h("h2", title), h("button", { onclick: () => element.close() }, "Close")),
     h(".body", { tabIndex: -1, autofocus: true }, body),
   );
+  document.querySelector("dialog")?.close();
   document.body.append(element);
   element.showModal();
   element.scrollTop = 0;

@@ -207,7 +207,12 @@ async function transcript(found, params, get, here) {
           `${raw.row}`,
           (row) => go(here({ row })),
         ),
-      h("span.faint", h("mark", "Marked"), " text is what export trains on, with its default masks."),
+      h(
+        "span.faint",
+        h("mark", "Marked"),
+        ` text is what export${params.agent ? " --subagents" : ""} ${raw.refusal ? "would train" : "trains"} on,`,
+        " with its default masks.",
+      ),
     ),
     raw.refusal && note(`export leaves this episode out: ${raw.refusal}`, "warn"),
     raw.rows > 1 && note("A new row begins wherever the context was compacted or the tools changed."),

@@ -27,16 +27,19 @@ function stepRow(by) {
 }
 
 function stepTurn(by) {
-  const turns = all(".turn").filter((turn) => turn.checkVisibility());
-  const beyond = (turn) =>
-    by * (turn.getBoundingClientRect().top - parseFloat(getComputedStyle(turn).scrollMarginTop)) > 2;
-  (by > 0 ? turns.find(beyond) : turns.findLast(beyond))?.scrollIntoView();
+  const distance = (turn) =>
+    by * (turn.getBoundingClientRect().top - parseFloat(getComputedStyle(turn).scrollMarginTop));
+  const beyond = all(".turn").filter((turn) => turn.checkVisibility() && distance(turn) > 2);
+  beyond.sort((a, b) => distance(a) - distance(b))[0]?.scrollIntoView(); // of two columns, the nearest
 }
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
   if (event.target.matches("input:not([type=checkbox]), select")) {
-    if (event.key === "Escape") event.target.blur();
+    if (event.key === "Escape" || (event.key === "Enter" && event.target.matches("input"))) {
+      event.preventDefault(); // or Escape would empty the search
+      event.target.blur();
+    }
     return;
   }
   const [keys, , act] = KEYS.find(([keys]) => keys.includes(event.key)) ?? [];

@@ -1,7 +1,7 @@
 // A run's progress, scores and plots. Every count links to its episodes.
 import { card, choice, drawer, fill, grid, h, note } from "./dom.js";
 import * as show from "./figures.js";
-import { go, link } from "./routes.js";
+import { go, link, onFailure } from "./routes.js";
 
 const MAX_BARS = 10;
 const MAX_GROUPS = 200;
@@ -59,7 +59,7 @@ export async function overview({ run, by }, get) {
               : note("No scores. agent-runtime score adds them."),
           );
         })
-        .catch((error) => fill(scores, note(error.message, "warn"))),
+        .catch(onFailure((why) => fill(scores, note(why, "warn")))),
       get("plots", { run })
         .then((found) =>
           fill(
@@ -67,7 +67,7 @@ export async function overview({ run, by }, get) {
             found.map((plot) => histogram(plot, episodes)),
           ),
         )
-        .catch((error) => fill(plots, note(error.message, "warn"))),
+        .catch(onFailure((why) => fill(plots, note(why, "warn")))),
     ]);
 
   await drawFacts();

@@ -13,6 +13,9 @@ export function go(href) {
   if (href) location.hash = href;
 }
 
+/** Handles a failed request, unless it was given up because the reader went elsewhere. */
+export const onFailure = (tell) => (error) => error.name === "AbortError" || tell(error.message);
+
 export async function get(name, params, signal) {
   const response = await fetch(`api/${name}?${encoded(params)}`, { signal }).catch((error) => {
     throw signal?.aborted ? error : new Error("The viewer's server does not answer. Start agent-runtime view again.");

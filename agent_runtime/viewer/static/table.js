@@ -1,5 +1,5 @@
 // The table of episodes. Its controls stay in place while its rows are replaced.
-import { chip, choice, fill, h, note } from "./dom.js";
+import { chip, choice, fill, h, note, refill } from "./dom.js";
 import * as show from "./figures.js";
 import { go, link } from "./routes.js";
 
@@ -9,7 +9,7 @@ const COLUMNS = ["turns", "tool_errors", "input_tokens", "output_tokens", "cost"
 export async function table(params, get) {
   const [results, menus, pages] = [h(".stack"), h(".contents"), h(".contents")];
   const here = (changes) => link("episodes", { ...params, ...changes });
-  let [facts, scores, drawn, timer, aborter] = [{ tools: [], stop_reasons: [] }, []];
+  let [facts, scores, drawn, offered, timer, aborter] = [{ tools: [], stop_reasons: [] }, []];
 
   async function load() {
     aborter?.abort();
@@ -17,17 +17,15 @@ export async function table(params, get) {
     try {
       const page = await get("episodes", params, signal);
       if (drawn === (drawn = here() + JSON.stringify(page))) return;
-      const focused = results.contains(document.activeElement) && document.activeElement.href;
       const pager = () => show.pager(page, "episode", (offset) => here({ offset }));
       scores = page.scores.map((name) => `score:${name}`);
       fill(pages, pager());
-      fill(
+      refill(
         results,
         page.total ? [rows(page, params, change), page.rows.length > 15 && pager()] : note("No episode matches."),
       );
-      [...results.querySelectorAll("a.row")].find((row) => row.href === focused)?.focus({ preventScroll: true });
     } catch (error) {
-      if (signal.aborted) return;
+      if (signal.aborted || error.name === "AbortError") return;
       drawn = null;
       fill(pages);
       fill(results, note(error.message, "bad"));
@@ -45,18 +43,20 @@ export async function table(params, get) {
   }
 
   function drawMenus() {
+    const named = (counts) => counts.map(([name]) => [name, name.slice(0, 60)]).sort();
+    const [stops, tools] = [facts.stop_reasons, facts.tools].map(named);
+    if (offered === (offered = JSON.stringify([stops, tools, scores]))) return; // or an open menu would close
     const menu = (name, label, options) =>
       choice(label, [["", label], ...options], params[name], (value) => {
         change({ [name]: value });
         test.hidden = !params.where;
         if (name === "where") test.focus();
       });
-    const named = (counts) => counts.map(([name]) => [name, name.slice(0, 60)]);
     fill(
       menus,
       menu("status", "Any status", [["finished", "finished"], ...Object.entries(show.STATUSES)]),
-      menu("stop", "Any stop reason", named(facts.stop_reasons)),
-      menu("tool", "Any tool", named(facts.tools)),
+      menu("stop", "Any stop reason", stops),
+      menu("tool", "Any tool", tools),
       menu(
         "where",
         "Any score",
@@ -83,12 +83,15 @@ export async function table(params, get) {
     onchange: () => change({ messages: deep.checked }),
   });
 
+  const loadMenus = () =>
+    get("facts", { run: params.run }).then(
+      (found) => drawMenus((facts = found)),
+      () => {},
+    );
+
   await load();
   drawMenus();
-  get("facts", { run: params.run }).then(
-    (found) => drawMenus((facts = found)),
-    () => {},
-  );
+  loadMenus();
   return {
     title: `Episodes of ${params.run}`,
     element: h(
@@ -103,7 +106,7 @@ export async function table(params, get) {
       ),
       results,
     ),
-    update: () => params.messages || load(), // searching every message is too dear to repeat unasked
+    update: () => params.messages || load().then(loadMenus), // searching every message is too dear to repeat unasked
   };
 }
 
