@@ -15,12 +15,11 @@ from agent_runtime.evals.statistics import UNIT, Bounds
 from agent_runtime.messages import Json
 from agent_runtime.options import suggestion
 from agent_runtime.runs.database import Database, store_errors
-from agent_runtime.runs.run import Run
+from agent_runtime.runs.records import IS_FINISHED
+from agent_runtime.runs.run import Run, folder_of
 
 MEASURES = ("turns", "seconds", "input_tokens", "output_tokens", "cost", "tool_calls", "tool_errors")
 MAX_SCORE = 1e150  # beyond it, sums and squares overflow
-
-IS_FINISHED = "status IN ('completed', 'limit')"
 
 
 class EpisodeCounts(Struct, frozen=True, kw_only=True):
@@ -128,8 +127,7 @@ class Outcomes:
 
 @contextlib.contextmanager
 def outcomes_of(run: Run | str | Path) -> Iterator[Outcomes]:
-    folder = run.folder if isinstance(run, Run) else Path(run)
-    with contextlib.closing(Database(folder)) as database, store_errors(database.path):
+    with contextlib.closing(Database(folder_of(run))) as database, store_errors(database.path):
         database.connection.execute("BEGIN")  # one state of a run that may be going on
         yield Outcomes(database)
 

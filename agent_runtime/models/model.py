@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agent_runtime.concurrency import run_sync
 from agent_runtime.dialects import Dialect, get_dialect
 from agent_runtime.errors import ParameterWarning, UsageError
-from agent_runtime.messages import Message, ToolSpec, Usage
+from agent_runtime.messages import Json, Message, ToolSpec, Usage, to_plain
 from agent_runtime.models.conversation import Conversation
 from agent_runtime.models.endpoint import BaseUrl, Endpoint, read_endpoints
 from agent_runtime.models.fleet import Fleet
@@ -212,6 +212,11 @@ class Model:
             layers = ({k: v for k, v in layer.items() if v or k != "api_key"} for layer in (self._params, params))
             plan = self._plans[identity] = Plan(self, tools, layered({"api_key": key}, *layers))
         return plan
+
+    def _config(self) -> Json:
+        """What shapes its replies. It holds no key and no address."""
+        config: Json = to_plain(self._plan((), {}).setup.to_dict(with_tools=False))
+        return config
 
     def _new_history(self, plan: Plan) -> History:
         return TemplatedHistory(plan, self._template) if self._profile.protocol == "completions" else History(plan)

@@ -16,7 +16,7 @@ from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
 from agent_runtime.options import check_keys, check_positive, check_types
-from agent_runtime.runs.changes import differences, model_config, run_config
+from agent_runtime.runs.changes import differences, run_config
 from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
 from agent_runtime.runs.jsonl import JsonlFile
@@ -157,7 +157,7 @@ class Batch:
             )
             yield from self._load_tasks()
             before = store.setting("models") or {}
-            named = before | {name: model_config(model) for name, model in self.agents.models.items()}
+            named = before | {name: model._config() for name, model in self.agents.models.items()}
             self._accept({"models": before}, {"models": {name: named[name] for name in before}})
             store.set_setting("models", named)
             self._prepare_scoring()

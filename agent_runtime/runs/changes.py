@@ -9,7 +9,6 @@ from msgspec.structs import asdict
 from agent_runtime.agent.agent import Agent
 from agent_runtime.agent.subagent import SubAgent
 from agent_runtime.messages import Json, to_plain
-from agent_runtime.models.model import Model
 
 MAX_SHOWN = 20
 _CONTEXT = 60
@@ -33,11 +32,6 @@ def run_config(agent: Agent, prompt_template: str | None) -> Json:
             "tools": {tool["name"]: tool for tool in setup["tools"]},
         }
     )
-    return config
-
-
-def model_config(model: Model) -> Json:
-    config: Json = to_plain(model._plan((), {}).setup.to_dict(with_tools=False))
     return config
 
 

@@ -24,8 +24,8 @@ from agent_runtime.registry.tool import Tool
 from agent_runtime.runs.batch import Batch, RunningOptions
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.database import Database, store_errors
-from agent_runtime.runs.records import StepEncoder
-from agent_runtime.runs.run import Run, RunLike
+from agent_runtime.runs.records import IS_FINISHED, StepEncoder
+from agent_runtime.runs.run import Run, RunLike, folder_of
 from agent_runtime.runs.shipping import AgentSource
 from agent_runtime.runs.store import Entry
 from agent_runtime.runs.task_files import Rows
@@ -74,7 +74,7 @@ class Fork(Batch):
             raise UsageError("turn counts from 1, or back from -1 for the last")
         running: Any = {name: value for name, value in options.items() if name in RunningOptions.__annotations__}
         super().__init__(agent, (), out, running)
-        folder = run.folder if isinstance(run, Run) else Path(run)
+        folder = folder_of(run)
         if folder.resolve() == out.resolve():
             raise UsageError("a fork needs a folder of its own")
         self._original = self._resources.enter_context(contextlib.closing(Database(folder)))
@@ -103,8 +103,8 @@ class Fork(Batch):
         self._other_scorers = {name for name in now if now[name] != then.get(name)}
 
     def _rows(self) -> Rows:
-        query = """SELECT number, id FROM task_order CROSS JOIN episodes USING (task)
-            WHERE status IN ('completed', 'limit') ORDER BY position, rollout"""
+        query = f"""SELECT number, id FROM task_order CROSS JOIN episodes USING (task)
+            WHERE {IS_FINISHED} ORDER BY position, rollout"""
         with store_errors(self._original.path):
             finished = self._original.connection.execute(query).fetchall()
             if unknown := self._chosen - {id for _, id in finished}:

@@ -10,6 +10,7 @@ import msgspec
 from agent_runtime.agent.episode import FORMAT_VERSION
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.store import Store
 
 _START_BYTES = 32  # of a line: enough for most of its episode's id
@@ -58,7 +59,7 @@ class JsonlFile:
 
     def renew(self) -> None:
         if self._is_stale:
-            query = "SELECT head, number FROM episodes WHERE status IN ('completed', 'limit') AND head <= ? ORDER BY 1"
+            query = f"SELECT head, number FROM episodes WHERE {IS_FINISHED} AND head <= ? ORDER BY 1"
             with self._errors():
                 written = self._store.connection.execute(query, (self._head,)).fetchall()
             self._head, self._size, self._is_stale = 0, 0, False

@@ -15,6 +15,7 @@ from agent_runtime.messages import Setup, ToolSpec, Usage
 MAX_REMEMBERED = 4096
 ANSWER_CHARS = 500  # kept beside an episode's totals, for tables
 FINISHED = ("completed", "limit")  # a resume continues every other episode
+IS_FINISHED = f"status IN {FINISHED}"  # as SQL
 
 
 class Summary(Struct, frozen=True, array_like=True, gc=False):

@@ -74,6 +74,10 @@ class Run:
 RunLike = Run | str | os.PathLike[str]
 
 
+def folder_of(run: RunLike) -> Path:
+    return run.folder if isinstance(run, Run) else Path(run)
+
+
 class BatchStopped(AgentRuntimeError):
     """A batch stopped with episodes left. `run` holds what is done, and the same call resumes.
 

@@ -15,6 +15,7 @@ from agent_runtime.errors import ModelError, StoreError, UsageError
 from agent_runtime.messages import Usage, well_formed
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.database import store_errors
+from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.store import Store, locked
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.loading import Scorer, as_score, describe
@@ -69,8 +70,10 @@ class Scoring:
 
     def backlog(self, *, before: float = math.inf, and_after: int | None = None) -> list[Ended]:
         """The finished episodes that lack a score, of the tasks before a position, and all that ended after a step."""
+        if not self._scorers and and_after is None:
+            return []
         query = f"""SELECT head, number FROM episodes JOIN task_order USING (task)
-            WHERE status IN ('completed', 'limit') AND (head > ? OR position < ? AND ? > (
+            WHERE {IS_FINISHED} AND (head > ? OR position < ? AND ? > (
             SELECT count(*) FROM scores WHERE episode = number AND error IS NULL
             AND name IN ({", ".join("?" * len(self._scorers))}))) ORDER BY head"""
         return self._store.connection.execute(query, (and_after, before, len(self._scorers), *self._scorers)).fetchall()

@@ -192,18 +192,15 @@ class Store(Database):
             return
         self._steps, self._shared, self._new_episodes, self._changed = [], {}, [], {}
         self._next_rollouts, self._scores, self._unscored, self._is_dirty = {}, [], [], False
-        self.release_waiters()
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     def flush_or_raise(self) -> None:
         self.flush()
         if self.failed:
             raise self.failed
-
-    def release_waiters(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
 
     def _write(self) -> None:
         summaries = [

@@ -7,6 +7,7 @@ import msgspec
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.changes import differences
+from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.store import Entry, Store
 from agent_runtime.runs.tasks import encode_task
 
@@ -95,8 +96,8 @@ class TaskList:
         return self._store.connection.execute(query, (self.end,))
 
     def finished(self, rollouts: int) -> int:
-        query = """SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
-            WHERE position < ? AND rollout < ? AND status IN ('completed', 'limit')"""
+        query = f"""SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
+            WHERE position < ? AND rollout < ? AND {IS_FINISHED}"""
         return int(self._store.value(query, self.end, rollouts))
 
     def unfinished(self, rollouts: int) -> Iterator[Entry]:

@@ -22,7 +22,6 @@ class RunWriter:
     def __init__(self, folder: Path, config: Json) -> None:
         self.store = store = Store(folder)
         self._encoder = StepEncoder()
-        store.on_failure = lambda error: store.release_waiters()
         try:
             with store.transaction():
                 configs = store.configs_for(config)
@@ -63,12 +62,6 @@ class RunWriter:
 
     def score(self, entry: Entry, name: str, score: Score) -> None:
         self.store.add_score(entry.number, entry.head or 0, name, score)
-
-    async def committed(self) -> None:
-        if not self.store.failed:
-            await self.store.committed()
-        if self.store.failed:
-            raise self.store.failed
 
     def flush(self) -> None:
         self.store.flush_or_raise()

@@ -17,7 +17,7 @@ from agent_runtime import scorers
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Json, Usage, to_plain, well_formed
+from agent_runtime.messages import Json, Usage, well_formed
 from agent_runtime.options import suggestion
 from agent_runtime.registry.loading import import_file
 from agent_runtime.scorers.judge import Judge
@@ -82,7 +82,7 @@ def _check(name: str, scorer: Any) -> None:
 def describe(scorer: Scorer) -> Json:
     """What must stay the same for old and new scores to go under one name."""
     if isinstance(scorer, Judge):
-        model = to_plain(scorer.model._plan((), {}).setup.to_dict(with_tools=False))
+        model = scorer.model._config()
         return {"scorer": "judge", **model, "rubric": scorer.rubric, "transcript": scorer.transcript}
     description = {"scorer": _name_of(scorer)}
     if scorer is not getattr(scorers, description["scorer"], None):

@@ -9,9 +9,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agent_runtime.errors import UsageError
-from agent_runtime.evals.outcomes import IS_FINISHED, MEASURES
+from agent_runtime.evals.outcomes import MEASURES
 from agent_runtime.messages import Json
 from agent_runtime.runs.database import Database
+from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.viewer.shelf import Shelf
 
 Number = Annotated[int, Meta(ge=0, lt=2**62)]
