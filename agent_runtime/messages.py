@@ -154,7 +154,7 @@ class Setup:
 class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How an assistant message came to be. `discarded` is the usage of the attempts that were thrown away."""
 
-    model: str
+    model: str | None  # unknown in some imports
     stop_reason: StopReason
     usage: Usage
     setup: Setup | None = None

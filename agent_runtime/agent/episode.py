@@ -23,10 +23,18 @@ FORMAT_VERSION = 1
 class Episode:
     """One conversation with a model and its tools. Only the loop appends to it."""
 
-    def __init__(self, *, id: str | None = None, task: Mapping[str, Any] | None = None, rollout: int = 0) -> None:
+    def __init__(
+        self,
+        *,
+        id: str | None = None,
+        task: Mapping[str, Any] | None = None,
+        rollout: int = 0,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
         self.id = id or secrets.token_hex(8)
         self.task = task
         self.rollout = rollout
+        self.metadata: Json = dict(metadata or {})  # this rollout's own; what all of a task's share is the task's
         self.model: str | None = None
         self.tools: Sequence[ToolSpec] = ()
         self.messages: list[Message] = []
@@ -110,6 +118,7 @@ class Episode:
             "id": self.id,
             "task": self.task,
             "rollout": self.rollout,
+            "metadata": self.metadata,
             "model": self.model,
             "status": self.status,
             "stop_reason": self.stop_reason,

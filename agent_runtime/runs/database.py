@@ -35,7 +35,7 @@ SCHEMA = (
         tools TEXT REFERENCES shared, turns INTEGER, seconds REAL, cache_hits INTEGER, cache_misses INTEGER,
         tool_calls INTEGER, tool_errors INTEGER, called TEXT, answer TEXT,
         input_tokens INTEGER, output_tokens INTEGER, cached_tokens INTEGER, cache_write_tokens INTEGER,
-        reasoning_tokens INTEGER, cost REAL, inherited TEXT, UNIQUE (task, rollout))""",
+        reasoning_tokens INTEGER, cost REAL, inherited TEXT, metadata TEXT, UNIQUE (task, rollout))""",
     """CREATE TABLE scores (
         episode INTEGER NOT NULL REFERENCES episodes, name TEXT NOT NULL, value REAL, cost REAL,
         error TEXT, usage TEXT, explanation TEXT, UNIQUE (episode, name))""",
@@ -127,13 +127,14 @@ class Database:
         return (self.usage() + Usage(cost=self.value("SELECT sum(cost) FROM scores"))).cost
 
     def episode(self, number: int) -> Episode:
-        [(id, task, rollout, head, model, tools, seconds)] = self.connection.execute(
-            """SELECT episodes.id, data, rollout, head, model, tools, seconds
+        [(id, task, rollout, head, model, tools, seconds, metadata)] = self.connection.execute(
+            """SELECT episodes.id, data, rollout, head, model, tools, seconds, metadata
             FROM episodes JOIN tasks ON tasks.number = task WHERE episodes.number = ?""",
             (number,),
         )
         episode = Episode(id=id, task=msgspec.json.decode(task), rollout=rollout)
         episode.model, episode.seconds = model, seconds
+        episode.metadata = msgspec.json.decode(metadata) if metadata else {}
         episode.tools = self.decoder.tools(tools) if tools else ()
         if (workspace := self.path.parent / WORKSPACES / id).is_dir():
             episode.workspace = workspace

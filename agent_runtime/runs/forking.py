@@ -202,7 +202,7 @@ class Fork(Batch):
     def _copy(self, original: Episode, steps: Sequence[Step], entry: Entry) -> None:
         copy, store = _like(original), self._store
         copy.seconds = original.seconds
-        store.insert(entry, inherited=original.usage)
+        store.insert(entry, inherited=original.usage, metadata=original.metadata)
         for step in steps:
             copy._append(step)
             store.append(entry, self._encoder.record(entry.number, copy, step))

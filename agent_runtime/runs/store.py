@@ -25,7 +25,7 @@ SYNC_SECONDS = 1.0  # every commit survives the process; this often, one waits f
 
 _SUMMARY_COLUMNS = ("head", *Summary.__struct_fields__[:-1], *USAGE_COLUMNS)
 _UPDATE = f"UPDATE episodes SET {', '.join(f'{column} = ?' for column in _SUMMARY_COLUMNS)} WHERE number = ?"
-_INSERT = "INSERT INTO episodes (number, id, task, rollout, started_at, inherited) VALUES (?, ?, ?, ?, ?, ?)"
+_INSERT = "INSERT INTO episodes (number, id, task, rollout, started_at, inherited, metadata) VALUES (?,?,?,?,?,?,?)"
 _NOTHING_YET = Summary("running", None, None, None, 0, 0.0, 0, 0, None, None, None, None, Usage())
 
 
@@ -78,7 +78,7 @@ class Store(Database):
         self.failed: StoreError | None = None
         self._steps: list[tuple[int, int | None, bytes | int]] = []
         self._shared: dict[str, bytes] = {}
-        self._new_episodes: list[tuple[int, str, int, int, float, str | None]] = []
+        self._new_episodes: list[tuple[object, ...]] = []
         self._next_rollouts: dict[int, int] = {}  # of the tasks that have new episodes
         self._scores: list[tuple[object, ...]] = []
         self._unscored: list[tuple[int]] = []
@@ -132,11 +132,11 @@ class Store(Database):
         query = "SELECT coalesce(max(rollout) + 1, 0) FROM episodes WHERE task = ?"
         return self._next_rollouts.get(task) or int(self.value(query, task))
 
-    def insert(self, entry: Entry, *, inherited: Usage | None = None) -> None:
+    def insert(self, entry: Entry, *, inherited: Usage | None = None, metadata: Json | None = None) -> None:
         """`inherited` is the usage of the steps that it shares with an earlier episode."""
         self._touch()
-        usage = msgspec.json.encode(inherited).decode() if inherited else None
-        self._new_episodes.append((entry.number, entry.id, entry.task, entry.rollout, time.time(), usage))
+        texts = (msgspec.json.encode(value).decode() if value else None for value in (inherited, metadata))
+        self._new_episodes.append((entry.number, entry.id, entry.task, entry.rollout, time.time(), *texts))
         self._next_rollouts[entry.task] = entry.rollout + 1
         self._changed[entry.number], entry.is_inserted = entry, True
 

@@ -46,7 +46,7 @@ class RunWriter:
         episode.rollout = self.store.next_rollout(task)
         entry = self.store.entry(task, episode.rollout, begun=False)
         entry.id, entry.head = episode.id, after
-        self.store.insert(entry, inherited=episode.usage if after else None)
+        self.store.insert(entry, inherited=episode.usage if after else None, metadata=episode.metadata)
         return entry
 
     def append(self, entry: Entry, episode: Episode, step: Step, *, same_as: int | None = None) -> int:
