@@ -98,7 +98,7 @@ def test_flags_that_say_where_a_model_is_touch_only_the_default(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        (["--key-env", "UNSET_VARIABLE"], "--key-env"),
+        (["--client-key-env", "UNSET_VARIABLE"], "--client-key-env"),
         (["--api-key-env", "UNSET_VARIABLE"], "UNSET_VARIABLE is not set"),
         (["--host", "127.1"], "clients need a key"),  # not known as loopback, yet harmless if the guard fails
         (["--port", "70000"], "--port"),
@@ -129,8 +129,8 @@ def test_the_command_serves_logs_records_and_stops(server, tmp_path, monkeypatch
     server.replies = [refusal(500, "Key upstream-secret is tired."), says("chat", "Fine.")]
     monkeypatch.setenv("UPSTREAM", "upstream-secret")
     monkeypatch.setenv("GATE", "gate-secret")
-    flags = ["--api-key-env", "UPSTREAM", "--key-env", "GATE", "--record", tmp_path, "--port", 0, "--verbose"]
-    with start("serve", "--model", "real", "--base-url", server.url, *flags) as process:
+    flags = ["--api-key-env", "UPSTREAM", "--client-key-env", "GATE", "--record", tmp_path, "--verbose"]
+    with start("serve", "--model", "real", "--base-url", server.url, "--port", 0, *flags) as process:
         try:
             url = process.stderr.readline().split(" at ")[1].split(",")[0]
             data = json.dumps(body_of("messages", "Private words", metadata={"user_id": "u"})).encode()

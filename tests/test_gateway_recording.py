@@ -15,6 +15,7 @@ from agent_runtime.training import export_run
 
 OWN_SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
 
+INDEX = ("gateway_messages", "gateway_replies", "gateway_histories", "gateway_episodes")
 SYSTEM = {"role": "system", "content": "Be brief."}
 
 
@@ -62,6 +63,39 @@ async def test_a_conversation_is_one_episode_across_protocols_and_restarts(tmp_p
         "chat 1",
     )
     assert stored_messages(tmp_path) == len(history)
+
+
+async def test_the_gateways_tables_are_only_an_index(tmp_path):
+    async with serving(echo(), record=tmp_path) as gateway:
+        history = await talk(gateway, [SYSTEM], "a", "b")
+    before = exported(tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "run.sqlite")) as store:
+        for table in INDEX:
+            store.execute(f"DROP TABLE {table}")
+    assert exported(tmp_path) == before
+    async with serving(echo(), record=tmp_path) as gateway:
+        longer = [message["content"] for message in await talk(gateway, history, "c")]
+    assert [(episode.rollout, episode.turns) for episode in Run(tmp_path)] == [(0, 2), (1, 1)]
+    assert exported(tmp_path) == [*before, longer]
+
+
+async def test_the_index_keeps_the_digests_of_format_1(server, tmp_path):
+    """With others, a gateway would not know the conversations that an earlier release recorded."""
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": '{"b": 1, "a": "é"}'}}
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,eA=="}}
+    history = [SYSTEM, user([image]), {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "T"}]
+    server.replies = [says("chat", "So it is.", reasoning="Hm.")]
+    async with serving(model_at(server), record=tmp_path) as gateway:
+        await gateway.ask("chat", history)
+    with contextlib.closing(sqlite3.connect(tmp_path / "run.sqlite")) as store:
+        rows = [store.execute(f"SELECT * FROM {table}").fetchall() for table in INDEX]
+    found = [" ".join(v.hex()[:8] for row in table for v in row if isinstance(v, bytes)) for table in rows]
+    assert found == [
+        "6228fc1d 82de6415 b9d9e620 f48a6a43",
+        "48c09460",
+        "24eb66eb 67b1cda7 96b7b240 b69f5cf2 bfe66040",
+        "24eb66eb",
+    ]
 
 
 async def test_branches_and_rewritten_histories_share_what_came_before(tmp_path):

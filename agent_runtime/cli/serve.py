@@ -30,7 +30,7 @@ def serve(
     *,
     port: int = 8787,
     host: str = "127.0.0.1",
-    key_env: str | None = None,
+    client_key_env: str | None = None,
     record: Path | None = None,
     model: ModelFlags = ModelFlags(),
 ) -> None:
@@ -40,15 +40,15 @@ def serve(
 
     Args:
         port: The port; 0 takes a free one.
-        host: The address to listen on. Any but loopback needs --key-env.
-        key_env: The name of the variable that holds the key which clients must send.
+        host: The address to listen on. Any but loopback needs --client-key-env.
+        client_key_env: The name of the variable that holds the key which clients must send.
         record: A run's folder, in which each conversation becomes an episode.
     """
-    key = os.environ.get(key_env, "").strip() if key_env is not None else None
+    key = os.environ.get(client_key_env, "").strip() if client_key_env is not None else None
     if key == "":  # the name is not shown, as it may be the key itself
-        raise UsageError("the variable that --key-env names is not set")
+        raise UsageError("the variable that --client-key-env names is not set")
     if not (key or is_loopback(host)):
-        raise UsageError(f"{host!r} is not a loopback address, so clients need a key: give --key-env")
+        raise UsageError(f"{host!r} is not a loopback address, so clients need a key: give --client-key-env")
     if not 0 <= port < 2**16:
         raise UsageError(f"--port must be from 0 to 65535, not {port}")
     models, default = _models(model)

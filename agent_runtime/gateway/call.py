@@ -6,7 +6,8 @@ from aiohttp import web
 from msgspec.structs import asdict
 
 from agent_runtime.errors import ModelError, StoreError, UsageError
-from agent_runtime.gateway.memory import Memory, marks_of, opening_of
+from agent_runtime.gateway.marks import marks_of, opening_of
+from agent_runtime.gateway.memory import Memory
 from agent_runtime.gateway.outlet import Outlet
 from agent_runtime.gateway.recorder import Recorder, for_record
 from agent_runtime.gateway.relay import MAX_NAMED, Relay

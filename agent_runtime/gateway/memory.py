@@ -1,53 +1,19 @@
-"""Knows a conversation when it comes again, and gives its replies back what the client could not keep."""
+"""Gives the replies in a history back what the client could not keep."""
 
-import hashlib
-import itertools
-import re
 from collections import OrderedDict
 from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
+from agent_runtime.gateway.marks import bare, mark_after
 from agent_runtime.messages import Message
 from agent_runtime.protocols.serving.history import is_complete
 
 MAX_REMEMBERED_BYTES = 128 * 2**20
 _ENTRY_BYTES = 200  # Python's own, for each
 
-# Clients that have no other place for a reply's reasoning hand it back in front of the text.
-_THOUGHT = re.compile(r"\A\s*<(think|thinking)>.*?</\1>", re.DOTALL)
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder(Message).decode
-
-
-def mark_after(before: bytes, message: Message) -> bytes:
-    """A digest of a history, from that of the history before its last message. It leaves out what clients alter."""
-    said = bare(_THOUGHT.sub("", message.text)) if message.role == "assistant" else message.content
-    calls = [(call.id, call.name, call.arguments or {}) for call in message.tool_calls]
-    data = _encode_sorted((message.role, said, calls, message.tool_call_id, message.is_error))
-    return digest(before + data)
-
-
-def digest(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:16]
-
-
-def bare(text: str) -> str:
-    return "".join(text.split())
-
-
-def marks_of(messages: Sequence[Message]) -> list[bytes]:
-    marks, mark = [], b""
-    for message in messages:
-        marks.append(mark := mark_after(mark, message))
-    return marks
-
-
-def opening_of(messages: Sequence[Message]) -> list[Message]:
-    """What a conversation's requests share, even where the system prompt holds the time: all else before a reply."""
-    said = [message for message in messages if message.role != "system"] or messages
-    return [said[0], *itertools.takewhile(lambda message: message.role != "assistant", said[1:])]
 
 
 class Memory:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import End
 from agent_runtime.errors import ContextOverflowError, ModelError, StoreError
-from agent_runtime.gateway.memory import bare, digest, mark_after, opening_of
+from agent_runtime.gateway.marks import bare, digest, mark_after, opening_of
 from agent_runtime.messages import Message, ToolSpec
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.store import Entry
@@ -17,18 +17,26 @@ from agent_runtime.runs.writer import RunWriter
 
 MIN_TELLING_CHARS = 200  # a shorter reply, such as "Yes", could be any conversation's
 
+# An index of the run, which nothing else reads. A missing row costs space or begins a new episode, and loses nothing.
 _SCHEMA = (
-    # The step that holds each message, and the task in which each reply was given.
-    "CREATE TABLE IF NOT EXISTS contents (digest BLOB PRIMARY KEY, step INTEGER NOT NULL) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS replies (mark BLOB PRIMARY KEY, task INTEGER NOT NULL) WITHOUT ROWID",
-    # The step that each history ends in, and the history at which each episode stands.
-    "CREATE TABLE IF NOT EXISTS histories (mark BLOB PRIMARY KEY, step INTEGER, task INTEGER) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS episode_ends (episode INTEGER PRIMARY KEY, mark BLOB NOT NULL, head INTEGER NOT NULL)",
-    "CREATE INDEX IF NOT EXISTS episode_ends_by_mark ON episode_ends (mark)",
+    # The step that holds each message in full.
+    """CREATE TABLE IF NOT EXISTS gateway_messages (
+        digest BLOB PRIMARY KEY, step INTEGER NOT NULL REFERENCES steps) WITHOUT ROWID""",
+    # The task in which each reply was given.
+    """CREATE TABLE IF NOT EXISTS gateway_replies (
+        mark BLOB PRIMARY KEY, task INTEGER NOT NULL REFERENCES tasks) WITHOUT ROWID""",
+    # The step that each history ends in.
+    """CREATE TABLE IF NOT EXISTS gateway_histories (
+        mark BLOB PRIMARY KEY, step INTEGER NOT NULL REFERENCES steps,
+        task INTEGER NOT NULL REFERENCES tasks) WITHOUT ROWID""",
+    # The history at which each episode stands.
+    """CREATE TABLE IF NOT EXISTS gateway_episodes (
+        episode INTEGER PRIMARY KEY REFERENCES episodes, mark BLOB NOT NULL, head INTEGER NOT NULL REFERENCES steps)""",
+    "CREATE INDEX IF NOT EXISTS gateway_episodes_by_mark ON gateway_episodes (mark)",
 )
 # The marks are committed after the steps. If a kill comes between the two, the head tells, and the next turn branches.
-_STANDING_AT = """SELECT task, rollout FROM episode_ends JOIN episodes ON number = episode
-    WHERE mark = ? AND episodes.head = episode_ends.head ORDER BY episode DESC LIMIT 1"""
+_STANDING_AT = """SELECT task, rollout FROM gateway_episodes JOIN episodes ON number = episode
+    WHERE mark = ? AND episodes.head = gateway_episodes.head ORDER BY episode DESC LIMIT 1"""
 
 
 class Recorder:
@@ -72,7 +80,7 @@ class Recorder:
             histories = []
             for message, mark in zip(messages[known:], marks[known:], strict=True):
                 key = b"" if message.turn else digest(msgspec.json.encode(message))
-                twin = contents.get(key) or store.value("SELECT step FROM contents WHERE digest = ?", key)
+                twin = contents.get(key) or store.value("SELECT step FROM gateway_messages WHERE digest = ?", key)
                 step = writer.append(entry, episode, message, same_as=twin)
                 if key and not twin:
                     contents[key] = step
@@ -81,15 +89,15 @@ class Recorder:
             head = writer.append(entry, episode, end)
             writer.flush()
             with store.transaction() as connection:
-                connection.executemany("REPLACE INTO contents VALUES (?, ?)", contents.items())
-                connection.executemany("REPLACE INTO replies VALUES (?, ?)", [(sign, entry.task) for sign in signs])
-                connection.executemany("REPLACE INTO histories VALUES (?, ?, ?)", histories)
-                connection.execute("REPLACE INTO episode_ends VALUES (?, ?, ?)", (entry.number, marks[-1], head))
+                connection.executemany("REPLACE INTO gateway_messages VALUES (?, ?)", contents.items())
+                connection.executemany("REPLACE INTO gateway_replies VALUES (?, ?)", [(s, entry.task) for s in signs])
+                connection.executemany("REPLACE INTO gateway_histories VALUES (?, ?, ?)", histories)
+                connection.execute("REPLACE INTO gateway_episodes VALUES (?, ?, ?)", (entry.number, marks[-1], head))
         return episode.id
 
     def _episode_for(self, history: Sequence[Message], marks: Sequence[bytes], opening: bytes) -> tuple[Entry, Episode]:
         """The episode that the history continues, or a new one that shares the longest start of it that is stored."""
-        store, found, query = self._store, None, "SELECT step, task FROM histories WHERE mark = ?"
+        store, found, query = self._store, None, "SELECT step, task FROM gateway_histories WHERE mark = ?"
         for index in reversed(range(len(history))):
             if found := found or store.connection.execute(query, (marks[index],)).fetchall():
                 for task, rollout in store.connection.execute(_STANDING_AT, (marks[index],)).fetchall():
@@ -108,7 +116,7 @@ class Recorder:
         """That of the latest reply which was recorded here, or else one for the messages before the first reply."""
         for reply in (message for message in reversed(history) if message.role == "assistant"):
             for sign in _signs(reply, opening):
-                if task := self._store.value("SELECT task FROM replies WHERE mark = ?", sign):
+                if task := self._store.value("SELECT task FROM gateway_replies WHERE mark = ?", sign):
                     return int(task)
         first = next((n for n, message in enumerate(history) if n and message.role == "assistant"), len(history))
         prompt = next((message.text for message in reversed(opening_of(history)) if message.role == "user"), "")
