@@ -319,7 +319,7 @@ async def test_a_full_disk_stops_the_run_and_it_resumes(tmp_path, monkeypatch):
 
 async def test_a_newer_foreign_or_damaged_store_is_named(tmp_path):
     await run_batch(ScriptedModel(["ok"]), ["a"], out=tmp_path)
-    for pragma, message in [("user_version = 99", "format 99"), ("application_id = 1", "another program")]:
+    for pragma, message in [("user_version = 99", "format 99"), ("application_id = 1", "not a run's store")]:
         with contextlib.closing(sqlite3.connect(tmp_path / "run.sqlite")) as database:
             database.execute(f"PRAGMA {pragma}")
         with pytest.raises(UsageError, match=message):

@@ -234,3 +234,13 @@ async def test_an_import_whose_task_could_not_be_run_is_forked(tmp_path, opening
     writer.close()
     run = await fork_run(ScriptedModel(["new"]), tmp_path / "a", out=tmp_path / "b", turn=1)
     assert [(episode.task["prompt"], episode.answer) for episode in run] == [("Hi.", "old"), ("Hi.", "new")]
+
+
+async def test_with_a_seed_no_fork_repeats_the_episode_that_it_came_from(tmp_path):
+    model, run = ScriptedModel(lambda messages: "yes", seed=10), tmp_path / "0"
+    await run_batch(model, tasks(1), out=run, rollouts=3)
+    for depth in (1, 2):
+        run = await fork_run(model, run, out=tmp_path / str(depth), turn=1, rollouts=2)
+        for _, group in itertools.groupby(run, lambda episode: episode.task["id"]):
+            copied, *new = (episode.messages[-1].turn.setup.params["seed"] for episode in group)
+            assert new == [copied + 1, copied + 2]

@@ -356,3 +356,14 @@ def test_a_file_of_scorers_is_loaded_once_and_by_no_worker(tmp_path):
     batch = Batch("deepseek:deepseek-chat", (), tmp_path, {"score": [f"{file}:a", f"{file}:b"]})
     assert loads.read_text() == "x"
     assert str(file) not in pack(batch.agents.agent, batch.agents, same_machine=True).tool_files
+
+
+async def test_a_limit_scores_only_the_first_tasks_and_drops_nothing(tmp_path):
+    rows = [{"id": str(n), "prompt": "?", "target": "yes"} for n in range(4)]
+    run, seen = await run_batch(ScriptedModel(lambda messages: "yes"), rows, out=tmp_path, rollouts=2), []
+    await score_run(run, "exact", limit=3, on_progress=seen.append)
+    assert [episode.scores for episode in run] == [{"exact": 1.0}] * 6 + [{}] * 2
+    assert (seen[-1].done, seen[-1].total) == (6, 6)
+    with pytest.raises(UsageError, match="takes no --limit"):
+        await score_run(run, "exact", limit=1, rescore=True)
+    assert all(episode.scores for episode in await score_run(run, "exact", limit=9))

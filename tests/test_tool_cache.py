@@ -45,7 +45,7 @@ def web(tmp_path):
 async def test_identical_calls_in_flight_run_once_and_later_runs_see_the_same(web, tmp_path, workers):
     agent = web({"url": "a"}, {"page": 1, "url": "a"}, {"url": "b"})
     first = await run_batch(agent, list("wxyz"), out=tmp_path / "teacher", workers=workers)
-    second = await run_batch(web({"url": "a"}, replay_only=True), ["x"], out=tmp_path / "student")
+    second = await run_batch(web({"url": "a"}, cache_only=True), ["x"], out=tmp_path / "student")
     assert sorted(web.runs()) == ["a", "b"]
     assert (first.cache_hits, first.cache_misses, second.cache_hits, second.cache_misses) == (10, 2, 1, 0)
     [content] = {episode.messages[2].content for run in (first, second) for episode in run}
@@ -59,11 +59,11 @@ async def test_errors_and_partial_results_are_not_cached_and_scopes_are_apart(we
     assert sorted(web.runs()) == ["a", "a", "broken", "broken", "partial", "partial"]
 
 
-async def test_replay_only_never_runs_the_tool(web):
-    with pytest.raises(UsageError, match="no tool cache to replay"):
-        await web({"url": "a"}, replay_only=True).run("go")
+async def test_cache_only_never_runs_the_tool(web):
+    with pytest.raises(UsageError, match="no tool cache at"):
+        await web({"url": "a"}, cache_only=True).run("go")
     await web({"url": "a"}).run("go")
-    episode = await web({"url": "new"}, replay_only=True).run("go")
+    episode = await web({"url": "new"}, cache_only=True).run("go")
     assert (episode.messages[2].is_error, episode.cache_misses, web.runs()) == (True, 1, ["a"])
 
 
@@ -81,6 +81,6 @@ async def test_a_full_cache_stops_the_run_without_failed_rows(tmp_path):
     cache._database.execute("PRAGMA max_page_count = 12")
     model = ScriptedModel(lambda m: "ok" if len(m) > 1 else ToolCall("big", {"text": m[0].text}))
     agent = Agent(model, tools=[tool(lambda text: text * 3000, name="big", cacheable=True)], tool_cache=cache)
-    with pytest.raises(BatchStopped, match="the tool cache") as stop:
+    with pytest.raises(BatchStopped, match="cache: database or disk is full") as stop:
         await run_batch(agent, map(str, range(40)), out=tmp_path, concurrency=2)
     assert (stop.value.reason, stop.value.run.counts["failed"]) == ("store", 0)

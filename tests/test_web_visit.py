@@ -201,7 +201,7 @@ async def test_a_replay_needs_no_network(internet, tmp_path, monkeypatch):
 
     await internet.runner.sites.pop().stop()  # every connection is now refused
     before = len(asked), len(internet.lookups), len(internet.connections)
-    cache = ToolCache(tmp_path / "cache.db", replay_only=True)
+    cache = ToolCache(tmp_path / "cache.db", cache_only=True)
     *replayed, miss = await results(web_tools(page_chars=400), *calls, visiting(f"{SITE}/new"), tool_cache=cache)
     assert [(result.text, result.cached) for result in replayed] == [(result.text, True) for result in live]
     assert miss.is_error and "not available" in miss.text

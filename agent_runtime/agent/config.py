@@ -7,11 +7,12 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from agent_runtime.agent.agent import Agent
+from agent_runtime.agent.limits import Limits
 from agent_runtime.agent.toolkits import load_all, with_paths_from
 from agent_runtime.agent.views import ViewRules
 from agent_runtime.errors import UsageError
@@ -29,12 +30,7 @@ MAX_CONFIG_BYTES = 16 * 2**20
 _MODEL_KEYS = {*inspect.signature(Model).parameters, *Params.__annotations__} - {"client", "params"}
 
 
-class _Limits(Struct, kw_only=True):
-    max_turns: Annotated[int, Meta(gt=0)] | None = None
-    max_total_tokens: Annotated[int, Meta(gt=0)] | None = None
-    max_cost: Annotated[float, Meta(gt=0)] | None = None
-    max_seconds: Annotated[float, Meta(gt=0)] | None = None
-    max_repeats: Annotated[int, Meta(ge=0)] | None = None
+class _Limits(Limits, frozen=True, kw_only=True):
     last_turn: bool | str = False
 
 
@@ -46,7 +42,7 @@ class _File(Struct, kw_only=True):
     toolkits: dict[str, Json] = {}
     mcpServers: dict[str, Json] = {}
     tool_cache: str | None = None
-    replay_only: bool = False
+    cache_only: bool = False
     check_answer: str | None = None
     limits: Json = {}
     context: Json = {}
@@ -126,7 +122,7 @@ class Config:
         file = self._file
         settings: Json = {"system": file.system, "answer": file.answer, **file.limits, **file.context}
         if cache := self._tool_cache_path():
-            settings["tool_cache"] = ToolCache(cache, replay_only=file.replay_only)
+            settings["tool_cache"] = ToolCache(cache, cache_only=file.cache_only)
         if file.check_answer:
             settings["check_answer"] = self._function(file.check_answer)
         if "tools" not in options:

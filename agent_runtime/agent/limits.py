@@ -1,7 +1,6 @@
 """How much an episode may use."""
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
@@ -13,14 +12,15 @@ LAST_TURN_PROMPT = "You have reached a limit and can call no more tools. Give yo
 class Limits(Struct, frozen=True, kw_only=True):
     """Turns and repeats count from the user's last message; tokens, cost and time over the whole episode."""
 
-    max_turns: int | None
-    max_total_tokens: int | None
-    max_cost: float | None
-    max_seconds: float | None
-    max_repeats: int | None
+    max_turns: int | None = None
+    max_total_tokens: int | None = None
+    max_cost: float | None = None
+    max_seconds: float | None = None
+    max_repeats: int | None = None
 
     def __post_init__(self) -> None:
-        check_positive(**asdict(self) | {"max_repeats": self.max_repeats or None})
+        limits = {name: getattr(self, name) for name in LIMIT_NAMES}
+        check_positive(**limits | {"max_repeats": self.max_repeats or None})
         if self.max_repeats in (1, 2):
             raise UsageError("max_repeats must be 3 or more, to leave room for a nudge, or 0 for no limit")
 

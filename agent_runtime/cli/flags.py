@@ -126,7 +126,7 @@ class AgentFlags:
         skills: A folder of skills.
         mcp: A JSON file of MCP servers.
         tool_cache: A file that keeps the results of cacheable tools, for this run and later ones.
-        replay_only: Answer those tools only from the cache.
+        cache_only: Answer those tools only from the cache.
         workspaces: The folder in which each episode gets its own.
         system: The system prompt.
         answer: Take the last reply as the answer, or what it holds between <answer> tags.
@@ -147,7 +147,7 @@ class AgentFlags:
     skills: Path | None = None
     mcp: Path | None = None
     tool_cache: Path | None = None
-    replay_only: Annotated[bool, Parameter(show_default=False)] = False
+    cache_only: Annotated[bool, Parameter(show_default=False)] = False
     workspaces: Path | None = None
     system: str | None = None
     answer: Literal["text", "tags"] | None = None
@@ -163,7 +163,7 @@ class AgentFlags:
 
     def build(self, model: ModelFlags) -> Agent:
         config, chosen = Config(model.config), model.build()
-        given = _given(self, skip=("tools", "tool_option", "replay_only", *_PATH_TOOLKITS))
+        given = _given(self, skip=("tools", "tool_option", "cache_only", *_PATH_TOOLKITS))
         options = _toolkit_options(self.tool_option or ())
         sources: list[str | Path] = [*(self.tools or config._tool_sources())]
         for name in _PATH_TOOLKITS:
@@ -171,9 +171,9 @@ class AgentFlags:
                 sources.append(name)
                 options[name] = options.get(name, {}) | {"path": path}
         if cache := self.tool_cache or config._tool_cache_path():
-            given["tool_cache"] = ToolCache(cache, replay_only=self.replay_only or config._file.replay_only)
-        elif self.replay_only:
-            raise UsageError("--replay-only needs a --tool-cache to replay")
+            given["tool_cache"] = ToolCache(cache, cache_only=self.cache_only or config._file.cache_only)
+        elif self.cache_only:
+            raise UsageError("--cache-only needs a --tool-cache to answer from")
         return config.agent(chosen, tools=config._tools(sources, options), **given)
 
 

@@ -88,7 +88,5 @@ def _summary(run: Run) -> str:
 
 
 def _means(run: Run) -> str:
-    query = "SELECT name, avg(value), count(value) FROM scores GROUP BY name HAVING count(value)"
     with run._open() as database:
-        means = database.connection.execute(query).fetchall()
-    return " · ".join(f"{name}: {mean:.3f} over {count:,}" for name, mean, count in means)
+        return " · ".join(f"{name}: {mean:.3f} over {count:,}" for name, mean, count in database.mean_scores())

@@ -18,6 +18,7 @@ def score(
     /,
     *,
     rescore: bool = False,
+    limit: int | None = None,
     concurrency: int = DEFAULT_CONCURRENCY,
     max_run_cost: float | None = None,
     scoring: ScoreFlags = ScoreFlags(),
@@ -28,6 +29,7 @@ def score(
     Args:
         folder: The run's folder.
         rescore: Drop the stored scores of these names first.
+        limit: Score only the first tasks, as when trying a judge.
         concurrency: Episodes scored at once.
         max_run_cost: Stop when the run, with its scoring, has cost this many US dollars.
     """
@@ -39,7 +41,7 @@ def score(
     scorers = scoring.build(model.config, judge.build if judge.model or model.config else None)
     display = ProgressDisplay(quiet=model.quiet)
     options = ScoreOptions(
-        concurrency=concurrency, max_run_cost=max_run_cost, rescore=rescore, on_progress=display.show
+        limit=limit, concurrency=concurrency, max_run_cost=max_run_cost, rescore=rescore, on_progress=display.show
     )
     with contextlib.closing(ScoreJob(folder, scorers, options)) as job:
         return run_job(

@@ -97,7 +97,7 @@ async def _through_cache(cache: ToolCache, tool: Tool, keywords: Json, context: 
             content: Content = msgspec.json.decode(slot.value, type=Content)
             return replace(result_message(call, content), cached=True)
         result = (
-            _failure(call, ToolError(_NOT_CACHED)) if cache.replay_only else await _execute(tool, keywords, context)
+            _failure(call, ToolError(_NOT_CACHED)) if cache.cache_only else await _execute(tool, keywords, context)
         )
         if context.cacheable and not result.is_error:
             slot.value = msgspec.json.encode(result.content)

@@ -21,6 +21,7 @@ from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
 from agent_runtime.runs.jsonl import JsonlFile
 from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, reporting
+from agent_runtime.runs.quota import Goal, Quota
 from agent_runtime.runs.replay import Recording
 from agent_runtime.runs.run import BatchStopped, Run
 from agent_runtime.runs.scoring import Scoring
@@ -32,7 +33,7 @@ from agent_runtime.runs.task_files import Rows, attachments_folder, numbered, re
 from agent_runtime.runs.task_list import TaskList
 from agent_runtime.runs.tasks import TaskReader
 from agent_runtime.runs.tuning import allow_open_files
-from agent_runtime.runs.work import Goal, Quota, Work
+from agent_runtime.runs.work import InOrder, Work
 from agent_runtime.scorers.loading import Scorers, load_scorers
 
 Tasks = str | os.PathLike[str] | Iterable[Any]
@@ -248,7 +249,8 @@ class Batch:
                     before=self._list.end, and_after=self._jsonl.rewind() if self._jsonl else None
                 )
                 work = self._work({number for _, number in backlog})
-                tally = Tally(self._list.size * self._rollouts, self._list.finished(self._rollouts), store.cost())
+                done = store.finished(before=self._list.end, rollouts=self._rollouts)
+                tally = Tally(self._list.size * self._rollouts, done, store.cost())
                 coordinator = Coordinator(
                     store,
                     self.agents,
@@ -290,4 +292,4 @@ class Batch:
     def _work(self, being_scored: set[int]) -> Work:
         if self._goal:
             return Quota(self._store, self._list, being_scored, self._goal)
-        return Work(self._list.unfinished(self._rollouts))
+        return InOrder(self._list.unfinished(self._rollouts))

@@ -1,8 +1,6 @@
 """The store's file: its schema, and reading from it."""
 
-import contextlib
-import sqlite3
-from collections.abc import Iterator
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +8,11 @@ import msgspec
 
 from agent_runtime.agent.episode import FORMAT_VERSION, Episode
 from agent_runtime.agent.scores import Score
-from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.errors import UsageError
 from agent_runtime.messages import Usage
-from agent_runtime.runs.records import StepDecoder
+from agent_runtime.runs.records import IS_FINISHED, StepDecoder
+from agent_runtime.sqlite_files import connect, is_empty
+from agent_runtime.sqlite_files import store_errors as store_errors
 
 FILE_NAME = "run.sqlite"
 WORKSPACES = "workspaces"
@@ -53,17 +53,6 @@ _CHAIN = """
     SELECT iif(typeof(data) = 'integer', (SELECT data FROM steps WHERE number = chain.data), data) FROM chain"""
 
 
-@contextlib.contextmanager
-def store_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        full = getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-        raise StoreError(f"{path}: {error}" + ("; make room on the disk" if full else "")) from None
-    except msgspec.DecodeError as error:
-        raise StoreError(f"{path} holds a damaged record: {error}") from None
-
-
 def score_row(episode: int, head: int, name: str, score: Score) -> tuple[object, ...]:
     cost, usage = (score.usage.cost, msgspec.json.encode(score.usage).decode()) if score.usage else (None, None)
     return episode, head, name, score.value, cost, score.error, usage, score.explanation
@@ -76,27 +65,15 @@ class Database:
         self.path = folder / FILE_NAME
         if not (writable or self.path.is_file()):
             raise UsageError(f"{folder} is not a run's folder: it has no {FILE_NAME}")
-        # A reader must be able to roll back what a killed writer left. A write-protected file still opens.
-        address = f"{self.path.resolve().as_uri()}?mode={'rwc' if writable else 'rw'}"
+        self.connection = connect(
+            self.path, kind="a run's store", application_id=APPLICATION_ID, version=FORMAT_VERSION, create=writable
+        )
         with store_errors(self.path):
-            self.connection = sqlite3.connect(
-                address, uri=True, timeout=30, isolation_level=None, check_same_thread=False
-            )
-            try:
-                self._check_format(writable)
-            except BaseException:
-                self.connection.close()
-                raise
-        self.decoder = StepDecoder(self.shared)
-
-    def _check_format(self, writable: bool) -> None:
-        self.is_new = not self.value("SELECT count(*) FROM sqlite_master")
+            self.is_new = is_empty(self.connection)
         if self.is_new and not writable:
-            raise UsageError(f"{self.path.parent} holds no run yet")
-        if not self.is_new and self.value("PRAGMA application_id") != APPLICATION_ID:
-            raise UsageError(f"{self.path} is another program's database")
-        if (version := self.value("PRAGMA user_version")) > FORMAT_VERSION:
-            raise UsageError(f"{self.path} has format {version}, and this release reads {FORMAT_VERSION}: upgrade it")
+            self.close()
+            raise UsageError(f"{folder} holds no run yet")
+        self.decoder = StepDecoder(self.shared)
 
     def close(self) -> None:
         self.connection.close()
@@ -125,6 +102,17 @@ class Database:
     def cost(self) -> float | None:
         """Of the episodes and of scoring them."""
         return (self.usage() + Usage(cost=self.value("SELECT sum(cost) FROM scores"))).cost
+
+    def finished(self, *, before: float, rollouts: float = math.inf) -> int:
+        """How many episodes are finished, of the tasks before a position and of their first rollouts."""
+        query = f"""SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
+            WHERE position < ? AND rollout < ? AND {IS_FINISHED}"""
+        return int(self.value(query, before, rollouts))
+
+    def mean_scores(self) -> list[tuple[str, float, int]]:
+        """Each score's name, its mean, and how many episodes have it."""
+        query = "SELECT name, avg(value), count(value) FROM scores GROUP BY name HAVING count(value)"
+        return self.connection.execute(query).fetchall()
 
     def episode(self, number: int) -> Episode:
         [(id, task, rollout, head, model, tools, seconds, metadata)] = self.connection.execute(

@@ -28,6 +28,7 @@ from agent_runtime.runs.records import IS_FINISHED, StepEncoder
 from agent_runtime.runs.run import Run, RunLike, folder_of
 from agent_runtime.runs.shipping import AgentSource
 from agent_runtime.runs.store import Entry
+from agent_runtime.runs.task_agents import seed_offset
 from agent_runtime.runs.task_files import Rows
 
 
@@ -132,6 +133,8 @@ class Fork(Batch):
         earlier = metadata.get("fork")  # or a data set's own column
         origin = {"episode": episode.id, "task": (isinstance(earlier, dict) and earlier.get("task")) or task["id"]}
         origin["turn"] = 1 + sum(message.turn is not None for message in prefix)
+        if offset := seed_offset(task) + episode.rollout:
+            origin["seed_offset"] = offset
         task |= {"id": f"{task['id']}@{episode.rollout}", "metadata": metadata | {"fork": origin}}
         self._require_same_origin(task["id"], origin)
         if not _could_start(task):  # an import may open with the assistant, and a recording with an image

@@ -14,12 +14,9 @@ from agent_runtime.agent.loop import Loop
 from agent_runtime.agent.scenario import is_scenario
 from agent_runtime.agent.steps import End, Step
 from agent_runtime.logs import log
-from agent_runtime.messages import well_formed
 from agent_runtime.registry.context import Halt
-from agent_runtime.runs.records import Record, StepDecoder, StepEncoder
+from agent_runtime.runs.records import Record, StepDecoder, StepEncoder, error_text
 from agent_runtime.runs.task_agents import TaskAgents
-
-MAX_ERROR_CHARS = 2000
 
 
 class Assignment(Struct, frozen=True, array_like=True, tag=True):
@@ -119,7 +116,7 @@ class Host:
             pass
         except Exception as error:  # it ends this episode and no other
             log("error", "episode_crashed", episode=episode.id, exc_info=error)
-            end = End("failed", "error", error=well_formed(f"{type(error).__name__}: {error}")[:MAX_ERROR_CHARS])
+            end = End("failed", "error", error=error_text(error))
             episode._append(end)
             await self.record(episode, end)
         finally:

@@ -10,9 +10,11 @@ from msgspec import Struct
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import Status, Step, ToolStarted, innermost
-from agent_runtime.messages import Setup, ToolSpec, Usage
+from agent_runtime.errors import AgentRuntimeError
+from agent_runtime.messages import Setup, ToolSpec, Usage, well_formed
 
 MAX_REMEMBERED = 4096
+MAX_ERROR_CHARS = 2000
 ANSWER_CHARS = 500  # kept beside an episode's totals, for tables
 FINISHED = ("completed", "limit")  # a resume continues every other episode
 IS_FINISHED = f"status IN {FINISHED}"  # as SQL
@@ -91,6 +93,12 @@ class StepEncoder:
             name = hashlib.sha256(data).hexdigest()[:16]
             self._sent_tools[id(tools)], self._new[name] = (tools, name), data  # holding `tools` keeps its id its own
         return self._sent_tools[id(tools)][1]
+
+
+def error_text(error: BaseException) -> str:
+    """As it is stored. Our own errors need no class's name to be understood."""
+    text = str(error) if isinstance(error, AgentRuntimeError) else f"{type(error).__name__}: {error}"
+    return well_formed(text)[:MAX_ERROR_CHARS]
 
 
 def _outcome(episode: Episode) -> tuple[int, int, str, str | None]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TypedDict, Unpack
 
 from agent_runtime.concurrency import run_sync
+from agent_runtime.errors import UsageError
 from agent_runtime.options import check_keys, check_positive, check_types
 from agent_runtime.runs.coordinator import GRACE_SECONDS
 from agent_runtime.runs.database import store_errors
@@ -22,6 +23,7 @@ from agent_runtime.scorers.loading import Scorers, load_scorers
 class ScoreOptions(TypedDict, total=False):
     """docs/scoring.md describes each."""
 
+    limit: int | None
     concurrency: int
     max_run_cost: float | None
     rescore: bool
@@ -48,8 +50,11 @@ class ScoreJob:
 
     def __init__(self, run: RunLike, score: Scorers, options: ScoreOptions) -> None:
         check_keys(options, ScoreOptions.__annotations__, "score_run")
-        check_types(int, concurrency=options.get("concurrency"))
-        check_positive(concurrency=options.get("concurrency"), max_run_cost=options.get("max_run_cost"))
+        counts = {"limit": options.get("limit"), "concurrency": options.get("concurrency")}
+        check_types(int, **counts)
+        check_positive(**counts, max_run_cost=options.get("max_run_cost"))
+        if options.get("limit") and options.get("rescore"):
+            raise UsageError("--rescore drops the scores of all episodes, so it takes no --limit; try a new name")
         self._run = run if isinstance(run, Run) else Run(os.fspath(run))
         self._scorers, self._options = load_scorers(score), options
         self._resources = contextlib.ExitStack()
@@ -81,11 +86,18 @@ class ScoreJob:
         if reason == "store" and self._ended:
             self._ended.set()
 
+    def _end_of_tasks(self) -> float:
+        """The position of the first task that is beyond the limit."""
+        query, limit = "SELECT position FROM task_order ORDER BY 1 LIMIT 1 OFFSET ?", self._options.get("limit")
+        position: int | None = self._store.value(query, limit) if limit else None
+        return math.inf if position is None else position
+
     async def run(self) -> Run:
-        store, scoring, counts = self._store, self._scoring, self._run.counts
+        store, scoring = self._store, self._scoring
         self._ended = ended = asyncio.Event()
         with store_errors(store.path):
-            backlog, total = scoring.backlog(), counts["completed"] + counts["limit"]
+            end = self._end_of_tasks()
+            backlog, total = scoring.backlog(before=end), store.finished(before=end)
             tally = Tally(total, total - len(backlog), store.cost())
 
         def spend(dollars: float) -> None:

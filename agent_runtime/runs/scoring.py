@@ -12,16 +12,15 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.concurrency import as_async, cancel_and_wait
 from agent_runtime.errors import ModelError, StoreError, UsageError
-from agent_runtime.messages import Usage, well_formed
+from agent_runtime.messages import Usage
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.database import store_errors
-from agent_runtime.runs.records import IS_FINISHED
+from agent_runtime.runs.records import IS_FINISHED, error_text
 from agent_runtime.runs.store import Store, locked
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.loading import Scorer, as_score, describe
 
 HOPELESS_ERRORS = 20  # of a scorer's model, in a row
-MAX_ERROR_CHARS = 2000
 
 Ended = tuple[int, int]  # an episode's head and number
 
@@ -154,8 +153,7 @@ class Scoring:
                 self._model_errors[name] += 1
                 if self._model_errors[name] >= HOPELESS_ERRORS or error.kind in ("auth", "quota", "not_found"):
                     self.on_stop(error.kind, f"the model of the scorer {name!r} fails: {error}")
-            text = str(error) if isinstance(error, UsageError | ModelError) else f"{type(error).__name__}: {error}"
-            return Score(None, error=well_formed(text)[:MAX_ERROR_CHARS])
+            return Score(None, error=error_text(error))
         if score.usage:
             self._model_errors[name] = 0
         return score

@@ -47,7 +47,7 @@ class TaskAgents:
         params: Json = dict(check_params(task["params"], "params")) if "params" in task else {}
         # With one seed, a task's rollouts would all be the same.
         if rollout and (seed := params.get("seed", agent.model._params.get("seed"))) is not None:
-            params["seed"] = seed + rollout
+            params["seed"] = seed + seed_offset(task) + rollout
         return agent, params
 
     async def warm_up(self) -> None:
@@ -116,6 +116,14 @@ class TaskAgents:
         if isinstance(entry, str) and entry not in known:
             raise UsageError(f"the agent has no tool {entry!r}. {suggestion(entry, known)}")
         return known[entry] if isinstance(entry, str) else entry
+
+
+def seed_offset(task: Json) -> int:
+    """A fork's seeds go on from the one that its episode had, so that no new rollout repeats it."""
+    match task:
+        case {"metadata": {"fork": {"seed_offset": int(offset)}}}:
+            return offset
+    return 0
 
 
 def _variant(model: Model, name: str) -> Model:

@@ -7,7 +7,6 @@ import msgspec
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.changes import differences
-from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.store import Entry, Store
 from agent_runtime.runs.tasks import encode_task
 
@@ -94,11 +93,6 @@ class TaskList:
         query = """SELECT task, number, rollout, status FROM task_order LEFT JOIN episodes USING (task)
             WHERE position < ? ORDER BY position"""
         return self._store.connection.execute(query, (self.end,))
-
-    def finished(self, rollouts: int) -> int:
-        query = f"""SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
-            WHERE position < ? AND rollout < ? AND {IS_FINISHED}"""
-        return int(self._store.value(query, self.end, rollouts))
 
     def unfinished(self, rollouts: int) -> Iterator[Entry]:
         """In order, a page at a time. Those that failed before come last, so they cannot stand in the others' way."""

@@ -1,19 +1,27 @@
-"""Which episode a batch starts next: all of them in order, or as many as it takes for enough to pass."""
+"""Which episode a batch starts next."""
 
-import math
-from collections import Counter, deque
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
-from agent_runtime.errors import UsageError
-from agent_runtime.options import check_keys
-from agent_runtime.runs.store import Entry, Store
-from agent_runtime.runs.task_list import TaskList
-
-HOPELESS_UNSCORED = 20
+from agent_runtime.runs.store import Entry
 
 
-class Work:
+class Work(Protocol):
+    @property
+    def is_ready(self) -> bool:
+        """Whether an episode may be taken now."""
+
+    @property
+    def is_left(self) -> bool:
+        """Whether the run would be incomplete if it stopped now."""
+
+    def take(self) -> Entry: ...
+
+    def settle(self, number: int, scores: Mapping[str, float | None] | None) -> None:
+        """An episode has its scores, or has failed."""
+
+
+class InOrder(Work):
     """Every rollout of every task."""
 
     def __init__(self, entries: Iterator[Entry]) -> None:
@@ -26,142 +34,9 @@ class Work:
 
     @property
     def is_left(self) -> bool:
-        return self._next is not None
+        return self.is_ready
 
     def take(self) -> Entry:
         entry, self._next = self._next, next(self._entries, None)
         assert entry
         return entry
-
-    def settle(self, number: int, scores: Mapping[str, float | None] | None) -> None:
-        """An episode has its scores, or has failed."""
-
-
-class Goal(NamedTuple):
-    wanted: int
-    per_task: int
-    rollouts: int
-    thresholds: Mapping[str, float]
-
-    @classmethod
-    def of(cls, options: Mapping[str, Any], *, tasks: int, rollouts: int, scorers: Collection[str]) -> "Goal | None":
-        wanted, per_task, least = (options.get(name) for name in ("accept_until", "accept_per_task", "min_score"))
-        if not wanted:
-            if per_task or least is not None:
-                raise UsageError("--min-score and --accept-per-task are for --accept-until")
-            return None
-        if not scorers:
-            raise UsageError("--accept-until needs a --score to tell which episodes pass")
-        thresholds = least if isinstance(least, Mapping) else dict.fromkeys(scorers, 1 if least is None else least)
-        check_keys(thresholds, scorers, "min_score")
-        if not (thresholds and all(isinstance(n, int | float) and math.isfinite(n) for n in thresholds.values())):
-            raise UsageError(f"min_score must be a number, or numbers by the scores' names, not {least!r}")
-        per_task = per_task or math.ceil(wanted / tasks)
-        if tasks * min(per_task, rollouts) < wanted:
-            flag = "--rollouts" if rollouts < per_task else "--accept-per-task"
-            raise UsageError(
-                f"{tasks:,} tasks cannot give {wanted:,} episodes at {min(per_task, rollouts)} each; raise {flag}"
-            )
-        return cls(wanted, per_task, rollouts, thresholds)
-
-
-class Quota(Work):
-    """Goes round the tasks that need more, until enough episodes reach the thresholds.
-
-    Only as many are in flight as are expected to fill the quota, so little is bought beyond it.
-    """
-
-    def __init__(self, store: Store, tasks: TaskList, being_scored: Collection[int], goal: Goal) -> None:
-        self._store = store
-        self.wanted, self._per_task, self._rollouts, self._thresholds = goal
-        self.accepted = 0
-        self.undecided = 0  # episodes that failed or have no score
-        self._settled = self._newly_unscored = 0
-        self._being_scored = being_scored
-        self._passed: Counter[int] = Counter()  # these three by task
-        self._open: Counter[int] = Counter()
-        self._begun: Counter[int] = Counter()
-        self._in_flight: dict[int, int] = {}  # episodes' tasks
-        self._resumable: dict[int, list[int]] = {}  # tasks' rollouts
-        order: dict[int, None] = {}
-        for task, number, rollout, status in tasks.episodes():
-            order[task] = None
-            if number is None:
-                continue
-            self._begun[task] = max(self._begun[task], rollout + 1)
-            if status in ("running", "failed"):
-                self._resumable.setdefault(task, []).append(rollout)
-            elif number in being_scored:
-                self._opened(number, task)
-            else:
-                self._open[task] += 1
-                self._count(task, {name: score.value for name, score in store.scores(number).items()})
-        # What is half paid for comes first, then the tasks that were tried least.
-        needy = sorted(filter(self._needs_more, order), key=lambda t: (t not in self._resumable, self._begun[t]))
-        self._queue, self._queued = deque(needy), set(needy)
-
-    @property
-    def is_ready(self) -> bool:
-        if self._newly_unscored >= HOPELESS_UNSCORED and not self._settled:
-            return False
-        pass_rate = (self.accepted + 1) / (self._settled + 1)
-        return bool(self._queue) and len(self._in_flight) * pass_rate < self.wanted - self.accepted
-
-    @property
-    def is_left(self) -> bool:
-        return self.accepted < self.wanted and bool(self._queue or self._in_flight)
-
-    def shortfall(self, stop: str | None) -> str:
-        """Why too few passed, and what to do about it."""
-        could_give_more = any(n >= self._per_task and self._begun[t] < self._rollouts for t, n in self._passed.items())
-        advice = "to go on, raise --rollouts" + " or --accept-per-task" * could_give_more
-        if self.undecided:
-            advice = f"{self.undecided:,} failed or have no score ({', '.join(self._thresholds)})"
-        return f"only {self.accepted:,} of {self.wanted:,} episodes passed; {stop or advice}"
-
-    def take(self) -> Entry:
-        self._queued.remove(task := self._queue.popleft())
-        if self._resumable.get(task):
-            entry = self._store.entry(task, self._resumable[task].pop(), begun=True)
-        else:
-            entry = self._store.entry(task, self._begun[task], begun=False)
-            self._begun[task] += 1
-        self._opened(entry.number, task)
-        self._requeue(task)
-        return entry
-
-    def settle(self, number: int, scores: Mapping[str, float | None] | None) -> None:
-        if (task := self._in_flight.pop(number, None)) is None:
-            return
-        if self._count(task, scores or {}):
-            self._requeue(task)
-        elif scores is not None and number not in self._being_scored:
-            self._newly_unscored += 1
-
-    def _opened(self, number: int, task: int) -> None:
-        self._in_flight[number] = task
-        self._open[task] += 1
-
-    def _count(self, task: int, scores: Mapping[str, float | None]) -> bool:
-        """An undecided episode keeps its place in the task's share: another would likely be bought for nothing."""
-        reached = [
-            value >= least for name, least in self._thresholds.items() if (value := scores.get(name)) is not None
-        ]
-        if len(reached) < len(self._thresholds):
-            self.undecided += 1
-            return False
-        self._open[task] -= 1
-        self._settled += 1
-        if all(reached):
-            self._passed[task] += 1
-            self.accepted += self._passed[task] <= self._per_task
-        return True
-
-    def _needs_more(self, task: int) -> bool:
-        can_start = self._resumable.get(task) or self._begun[task] < self._rollouts
-        return bool(can_start) and self._passed[task] + self._open[task] < self._per_task
-
-    def _requeue(self, task: int) -> None:
-        if task not in self._queued and self._needs_more(task):
-            self._queue.append(task)
-            self._queued.add(task)
