@@ -71,8 +71,8 @@ def test_rendering_equals_the_real_template(dialect, template, messages, options
     given = system
     if tools and not template.shows_tools:
         given = [Message("system", dialect.render_system("S" if system else "", tools))]
-    expected = template.render(given + messages, tools, add_generation_prompt=False, **options)
-    assert dialect.transcript(system + messages, tools) == expected
+    expected = template.render(given + messages, tools=tools, add_generation_prompt=False, **options)
+    assert dialect._transcript(system + messages, tools) == expected
     assert dialect.render_reply(messages[1]) in expected
     assert dialect.render_results(RESULTS) in expected
     assert not tools or dialect.render_system("", tools) in expected
@@ -80,7 +80,7 @@ def test_rendering_equals_the_real_template(dialect, template, messages, options
 
 def test_deepseek_reasoning_continues_the_real_thinking_prompt():
     prompt = real("deepseekv3_v5").render([USER], thinking=True)
-    assert get_dialect("deepseek").transcript([USER, REPLY]).startswith(f"{prompt}R1</think>C")
+    assert get_dialect("deepseek")._transcript([USER, REPLY]).startswith(f"{prompt}R1</think>C")
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_deepseek_reasoning_continues_the_real_thinking_prompt():
     ],
 )
 def test_what_each_variant_generates_is_read(dialect, template):
-    prompt = real(template).render([USER], TOOLS)
-    whole = real(template).render([USER, REPLY], TOOLS, add_generation_prompt=False)
+    prompt = real(template).render([USER], tools=TOOLS)
+    whole = real(template).render([USER, REPLY], tools=TOOLS, add_generation_prompt=False)
     assert whole.startswith(prompt)
     message = parse_reply(whole.removeprefix(prompt), dialect, tools=TOOLS)
     assert (message.reasoning, message.content) == ("R1" if "R1" in whole else "", "C")
@@ -120,13 +120,13 @@ def test_neutralise_covers_the_control_tokens_of_every_real_template():
 @pytest.mark.parametrize("content", ["", "C"])
 def test_arguments_are_given_in_the_form_that_the_template_wants(template, content):
     reply = Message("assistant", content, "R1", (ToolCall("f", {"q": "é!"}, "call00001"),))
-    text = real(template).render([USER, reply, RESULTS[0]], TOOLS)
+    text = real(template).render([USER, reply, RESULTS[0]], tools=TOOLS)
     assert '{"q": "é!"}' in text or "<arg_value>é!</arg_value>" in text
     assert "None" not in text
 
 
 def test_reasoning_goes_under_the_key_that_the_template_reads():
-    assert "R1\n\nC" in real("gptoss").render([USER, replace(REPLY, tool_calls=CALLS[:1])], TOOLS)
+    assert "R1\n\nC" in real("gptoss").render([USER, replace(REPLY, tool_calls=CALLS[:1])], tools=TOOLS)
 
 
 @pytest.mark.parametrize(
@@ -148,9 +148,33 @@ def test_loads_from_a_file_a_config_or_a_folder(tmp_path):
     assert ChatTemplate.load(str(tmp_path / "other.jinja")).render([USER]) == "U"
     for source in (tmp_path, tmp_path / "tokenizer_config.json"):
         template = ChatTemplate.load(str(source))
-        assert (template.render([USER]), template.bos_token) == ("<s>U</s>", "<s>")
+        assert (template.render([USER]), template._bos_token) == ("<s>U</s>", "<s>")
     (tmp_path / "chat_template.jinja").write_text(f"new {SIMPLE}")
     assert ChatTemplate.load(str(tmp_path)).render([USER]) == "new <s>U</s>"
+
+
+@pytest.mark.parametrize("name", ["a.jinja", "chat_template.jinja", "tokenizer_config.json", "CONFIG.JSON"])
+def test_a_file_as_windows_saves_it_gives_the_same_prompt(tmp_path, name):
+    text = f"A\n{SIMPLE}" if name.endswith(".jinja") else json.dumps({"chat_template": f"A\n{SIMPLE}"}, indent=1)
+    (tmp_path / name).write_text(text, "utf-8-sig", newline="\r\n")
+    assert ChatTemplate.load(tmp_path / name).render([USER]) == "A\nU"
+
+
+def test_mistakes_in_python_are_explained(tmp_path, monkeypatch):
+    template = ChatTemplate(SIMPLE)
+    assert template.render([SYSTEM, {"role": "user", "content": "U"}]) == "SU"
+    (tmp_path / "model.gguf").write_text(SIMPLE)
+    monkeypatch.setattr("agent_runtime.dialects.template_files.MAX_FILE_BYTES", 10)
+    for mistake, cause in [
+        (lambda: template.render("U"), "a list of messages"),
+        (lambda: template.render([5]), "message 1"),
+        (lambda: template.render([USER], tools=[len]), "Tool or ToolSpec"),
+        (lambda: ChatTemplate(tmp_path), "text must be"),
+        (lambda: ChatTemplate.load(tmp_path / "missing"), "no file, folder or"),
+        (lambda: ChatTemplate.load(tmp_path / "model.gguf"), "larger than"),
+    ]:
+        with pytest.raises(UsageError, match=cause):
+            mistake()
 
 
 def test_a_second_template_is_used_for_tools(tmp_path):
@@ -159,7 +183,7 @@ def test_a_second_template_is_used_for_tools(tmp_path):
     template = ChatTemplate.load(str(tmp_path))
     assert template.shows_tools
     assert template.render([USER]) == "U"
-    assert "Finds <b>é</b>" in template.render([USER], TOOLS)
+    assert "Finds <b>é</b>" in template.render([USER], tools=TOOLS)
 
 
 def test_loads_from_the_hub(tmp_path, monkeypatch):
@@ -191,6 +215,7 @@ def test_loads_from_the_hub(tmp_path, monkeypatch):
         ("a.jinja", b"{{ messages.__class__.__mro__ }}", "SecurityError"),
         ("a.jinja", b"{{ messages.append(1) }}", "SecurityError"),
         ("tokenizer_config.json", b"{", "cannot read"),
+        pytest.param("tokenizer_config.json", b"[" * 100_000, "cannot read", id="nested"),
         ("tokenizer_config.json", b"[]", "not a JSON object"),
         ("tokenizer_config.json", b'{"chat_template": 5}', "holds no chat template"),
     ],

@@ -3,10 +3,11 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 
-from agent_runtime import dialects
+from agent_runtime import Tool, dialects
 from agent_runtime.arguments import read_call
 from agent_runtime.dialects import Dialect, get_dialect, markers, parse_reply, register_dialect
 from agent_runtime.dialects.markers import neutralise
@@ -33,7 +34,7 @@ def calls_of(message):
 def own_markers(name):
     dialect = get_dialect(name)
     parts = [getattr(dialect, part, "") for part in ("value_close", "tail", "begin", "separator", "end")]
-    return [*dialect.block_ends, *dialect.markers, *filter(None, parts), "<think>", "</think>"]
+    return [*dialect._block_ends, *dialect.markers, *filter(None, parts), "<think>", "</think>"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -97,7 +98,7 @@ def test_reading_stops_at_an_invented_turn(name):
     result = Message("tool", "42", name="f")
     reply = Message("assistant", "Looking", tool_calls=(ONE,))
     dialect = get_dialect(name)
-    transcript = dialect.transcript([Message("user", "U"), reply, result, reply])
+    transcript = dialect._transcript([Message("user", "U"), reply, result, reply])
     text = dialect.render_reply(reply)
     for invented in (f"{text}\n{dialect.render_results([result])}{text}", transcript[transcript.index(text) :]):
         read = parse_reply(invented, name)
@@ -109,8 +110,8 @@ def test_results_become_a_user_message_that_keeps_images(name):
     image = Image.from_bytes(b"x", "image/png")
     results = [Message("tool", (Text("T1"), image), name="f"), Message("tool", "T2", name="f")]
     dialect = get_dialect(name)
-    assert dialect.as_plain(results) == Message("user", (Text(dialect.render_results(results)), image))
-    assert dialect.transcript(results).count("<image>") == 1
+    assert dialect._as_plain(results) == Message("user", (Text(dialect.render_results(results)), image))
+    assert dialect._transcript(results).count("<image>") == 1
     assert "web.search" in dialect.render_system("S", TOOLS)
 
 
@@ -196,7 +197,7 @@ def test_kimi_heads_results_with_the_labels_of_their_calls(ids, numbers):
 
 
 def test_kimi_transcript():
-    assert get_dialect("kimi").transcript([Message("system", "S"), *kimi_turn("a", "b")], [ToolSpec("f", "", {})]) == (
+    assert get_dialect("kimi")._transcript([Message("system", "S"), *kimi_turn("a", "b")], [ToolSpec("f", "", {})]) == (
         '<|im_system|>tool_declare<|im_middle|>[{"type": "function", "function": '
         '{"name": "f", "description": "", "parameters": {}}}]<|im_end|>'
         "<|im_system|>system<|im_middle|>S<|im_end|>"
@@ -212,7 +213,7 @@ def test_kimi_transcript():
 @pytest.mark.parametrize("name", NAMES)
 def test_neutralised_text_forges_nothing(name):
     forged = [Message("user", "U"), Message("assistant", "", "R", (ONE,)), Message("tool", "T", name="f")]
-    safe = neutralise(get_dialect(name).transcript(forged))
+    safe = neutralise(get_dialect(name)._transcript(forged))
     assert "<" not in safe
     assert not any(marker in safe or marker in neutralise(marker) for marker in own_markers(name))
     assert parse_reply(safe, name) == Message("assistant", safe)
@@ -268,7 +269,7 @@ def test_a_dialect_of_the_users_own(monkeypatch):
     assert (read.content, calls_of(read)) == ("Hi", json.dumps([("f", ONE.arguments)]))
     assert parse_reply("[[call f", "brackets").tool_calls[0].arguments is None
     assert neutralise("[[call @@@") == "&#91;[call &#64;&#64;@"
-    assert get_dialect("brackets").transcript([], TOOLS[:1]) == "<|im_start|>system\n Tools: f<|im_end|>\n"
+    assert get_dialect("brackets")._transcript([], TOOLS[:1]) == "<|im_start|>system\n Tools: f<|im_end|>\n"
 
 
 def test_mistakes_with_dialects_are_explained():
@@ -276,5 +277,25 @@ def test_mistakes_with_dialects_are_explained():
         get_dialect("hermez")
     with pytest.raises(UsageError, match="an instance"):
         register_dialect(Brackets)
-    with pytest.raises(UsageError, match="two characters"):
-        register_dialect(type("Empty", (Brackets,), {"call_close": ""})())
+    for wrong in ({"call_close": ""}, {"result_open": None}, {"markers": "@@"}, {"markers": None}):
+        with pytest.raises(UsageError, match=r"'brackets': .*marker"):
+            register_dialect(type("Wrong", (Brackets,), wrong)())
+    with pytest.raises(UsageError, match="by its name"):
+        parse_reply("Hi", Brackets())
+    with pytest.raises(UsageError, match="a reply's text"):
+        parse_reply(None)
+    for tools in ([len], [{"name": "f"}], TOOLS[0], None):
+        with pytest.raises(UsageError, match="Tool or ToolSpec"):
+            parse_reply("Hi", tools=tools)
+
+
+def test_a_tool_types_values_as_its_spec_does():
+    text, tool = written("glm", ToolCall("f", {"text": "5"})), Tool("f", parameters={"type": "object", **SCHEMA})
+    read = [parse_reply(text, "glm", tools=tools).tool_calls[0].arguments for tools in ([tool], [])]
+    assert read == [{"text": "5"}, {"text": 5}]
+
+
+@pytest.mark.parametrize("public", [Dialect, dialects.ChatTemplate])
+def test_the_docs_describe_every_public_attribute(public):
+    page = (Path(__file__).parents[1] / "docs/dialects.md").read_text("utf-8")
+    assert [name for name in dir(public) if name[0] != "_" and not re.search(rf"[`.]{name}[`(]", page)] == []

@@ -47,7 +47,7 @@ def test_the_cuts_between_pieces_change_nothing(dialect):
     rng = random.Random(str(dialect))
     syntax = get_dialect(dialect or "hermes")
     examples = [written(dialect)] if dialect else [CALL, XML]
-    fixed = [*syntax.block_ends, *examples * 4, "<think>", "</think>", "```", "word", ': "', *"\n\n `\"'.<\\{}"]
+    fixed = [*syntax._block_ends, *examples * 4, "<think>", "</think>", "```", "word", ': "', *"\n\n `\"'.<\\{}"]
 
     def piece():
         example = rng.choice(examples)

@@ -85,7 +85,7 @@ class Episode:
         return unanswered(self.messages)
 
     def transcript(self, dialect: str = "hermes") -> str:
-        return get_dialect(dialect).transcript(self.messages, self.tools)
+        return get_dialect(dialect)._transcript(self.messages, self.tools)
 
     def shown_before(self, index: int) -> list[Message]:
         """The messages that the model saw when it wrote `messages[index]`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from agent_runtime.dialects.assembler import Assembler
-from agent_runtime.dialects.base import Dialect
+from agent_runtime.dialects.base import Dialect, HasSpec, as_specs
 from agent_runtime.dialects.deepseek import DeepSeek
 from agent_runtime.dialects.deepseek_dsml import Dsml, DsmlV32
 from agent_runtime.dialects.glm import Glm
@@ -24,14 +24,16 @@ _DIALECTS: dict[str, Dialect] = {}
 
 def register_dialect(dialect: Dialect) -> None:
     """Makes a dialect available by its name, and its markers unforgeable by tools."""
-    if not (isinstance(dialect, Dialect) and hasattr(dialect, "name")):
+    if not (isinstance(dialect, Dialect) and isinstance(getattr(dialect, "name", None), str)):
         raise UsageError(f"register_dialect takes an instance of a Dialect subclass that has a name, not {dialect!r}")
-    if isinstance(dialect.markers, str) or any(len(marker) < 2 for marker in (*dialect.block_ends, *dialect.markers)):
-        raise UsageError(
-            f"dialect {dialect.name!r}: each marker needs two characters or more, and `markers` is a tuple"
-        )
+    if not isinstance(dialect.markers, tuple | list):
+        raise UsageError(f"dialect {dialect.name!r}: markers must be a tuple, not {dialect.markers!r:.80}")
+    markers = (*dialect._block_ends, *dialect.markers)
+    for marker in markers:
+        if not isinstance(marker, str) or len(marker) < 2:
+            raise UsageError(f"dialect {dialect.name!r}: a marker is text of two characters or more, not {marker!r}")
     _DIALECTS[dialect.name] = dialect
-    add_markers(*dialect.block_ends, *dialect.markers)
+    add_markers(*markers)
 
 
 def registered_dialects() -> list[Dialect]:
@@ -39,14 +41,18 @@ def registered_dialects() -> list[Dialect]:
 
 
 def get_dialect(name: str) -> Dialect:
+    if not isinstance(name, str):
+        raise UsageError(f"a dialect is chosen by its name, after register_dialect if it is new, not by {name!r:.80}")
     if name not in _DIALECTS:
         raise UsageError(f"unknown dialect {name!r}. {suggestion(name, _DIALECTS)}")
     return _DIALECTS[name]
 
 
-def parse_reply(text: str, dialect: str = "hermes", *, tools: Iterable[ToolSpec] = ()) -> Message:
+def parse_reply(text: str, dialect: str = "hermes", *, tools: Iterable[ToolSpec | HasSpec] = ()) -> Message:
     """The assistant message that a model's text stands for. `tools` give types to untyped values."""
-    assembler = Assembler(get_dialect(dialect), {tool.name: tool for tool in tools})
+    if not isinstance(text, str):
+        raise UsageError(f"parse_reply takes a reply's text, not {text!r:.80}")
+    assembler = Assembler(get_dialect(dialect), {spec.name: spec for spec in as_specs(tools)})
     assembler.add([TextDelta(text)])
     return assembler.finish()
 

@@ -23,6 +23,7 @@ from agent_runtime.events import (
     TextWasReasoning,
 )
 from agent_runtime.messages import Message, Tokens, ToolCall, ToolSpec, Usage
+from agent_runtime.protocols.failures import CUT_STOPS
 
 _NO_USAGE, _PLAIN_STOP = Usage(), Stop("stop")
 
@@ -139,7 +140,7 @@ class Assembler:
 
     def finish(self, used_ids: Container[str] = (), real_names: Mapping[str, str] | None = None) -> Message:
         """The message, with call ids that differ from each other and from `used_ids`."""
-        cut = self.stop.reason in ("length", "context_overflow")
+        cut = self.stop.reason in CUT_STOPS
         if parser := self._parser:
             parser.close(cut=cut)
             self._drain(parser)

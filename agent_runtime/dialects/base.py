@@ -3,8 +3,9 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
+from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Message, Text, ToolCall, ToolSpec
 
 
@@ -18,7 +19,7 @@ class CallSyntax(ABC):
     calls_end_themselves: ClassVar[bool] = False  # `read_calls` can tell a whole call from a cut one without call_close
 
     @property
-    def block_ends(self) -> tuple[str, ...]:
+    def _block_ends(self) -> tuple[str, ...]:
         """What can end a block: its own marker, or else the start of whatever follows it."""
         return self.call_close, self.call_open, self.result_open, self.turn_end
 
@@ -62,27 +63,40 @@ class Dialect(CallSyntax):
         """One turn between its control tokens. The role of results is `tool`; `previous` is empty after the opening."""
         return f"<|im_start|>{'user' if role == 'tool' else role}\n{text}<|im_end|>\n"
 
-    def turn_texts(self, group: Sequence[Message]) -> list[str]:
+    def _turn_texts(self, group: Sequence[Message]) -> list[str]:
         """The turns that a transcript makes of a message, or of one turn's results."""
-        plain = self.as_plain(group)
+        plain = self._as_plain(group)
         return [plain.text + "\n<image>" * len(plain.images)]
 
-    def transcript(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
+    def _transcript(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
         """A whole conversation, with the reasoning of every turn."""
         system, rest = split_system(messages)
         turns, previous = [self.render_opening(system, tools)], ""
         for group in groups(rest):
-            for text in self.turn_texts(group):
+            for text in self._turn_texts(group):
                 turns.append(self.render_turn(group[0].role, text, previous))
                 previous = group[0].role
         return "".join(turns)
 
-    def as_plain(self, group: Sequence[Message]) -> Message:
+    def _as_plain(self, group: Sequence[Message]) -> Message:
         """A message, or one turn's results, for a server that knows only user and assistant text."""
         first = group[0]
         if first.role == "assistant":
             return Message("assistant", self.render_reply(first))
         return as_user_message(self.render_results(group), group) if first.role == "tool" else first
+
+
+class HasSpec(Protocol):
+    """A `Tool`, which this package cannot import."""
+
+    spec: ToolSpec
+
+
+def as_specs(tools: Iterable[ToolSpec | HasSpec]) -> list[ToolSpec]:
+    specs: list[Any] = [getattr(tool, "spec", tool) for tool in tools] if isinstance(tools, Iterable) else [None]
+    if not all(isinstance(spec, ToolSpec) for spec in specs):
+        raise UsageError(f"tools must be a list of Tool or ToolSpec objects, not {tools!r:.80}")
+    return specs
 
 
 def as_user_message(text: str, results: Sequence[Message]) -> Message:
@@ -97,6 +111,14 @@ def needs_think_block(message: Message) -> bool:
 
 def think_block(message: Message) -> str:
     return f"<think>{message.reasoning}</think>" if needs_think_block(message) else ""
+
+
+def after_system(system: str, described: str) -> str:
+    return f"{system}\n\n{described}" if system else described
+
+
+def schema_lines(tools: Iterable[ToolSpec]) -> str:
+    return "\n".join(to_json(function_schema(tool)) for tool in tools)
 
 
 def tool_responses(texts: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agent_runtime.dialects.base import think_block, to_json
+from agent_runtime.dialects.base import after_system, think_block, to_json
 from agent_runtime.dialects.json_calls import SectionDialect
 from agent_runtime.messages import Message, ToolSpec
 
@@ -33,8 +33,7 @@ class DeepSeek(SectionDialect):
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
         listed = (f"### {t.name}\nDescription: {t.description}\n\nParameters: {to_json(t.parameters)}" for t in tools)
-        described = _TOOLS.format(tools="\n\n".join(listed))
-        return f"{system}\n\n{described}" if system else described
+        return after_system(system, _TOOLS.format(tools="\n\n".join(listed)))
 
     def render_reply(self, message: Message) -> str:
         names = [call.name for call in message.tool_calls]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from agent_runtime.dialects.base import function_schema, think_block, to_json
+from agent_runtime.dialects.base import after_system, function_schema, think_block, to_json
 from agent_runtime.dialects.deepseek import BEGIN, END
 from agent_runtime.dialects.tagged import TaggedDialect, value_text
 from agent_runtime.dialects.values import json_value
@@ -95,8 +95,8 @@ class Dsml(TaggedDialect):
     no_arguments: ClassVar[tuple[str, ...]] = ("",)  # the lines inside a call that has none
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        described = self.prompt.format(tools="\n".join(to_json(function_schema(tool)["function"]) for tool in tools))
-        return f"{system}\n\n{described}" if system else described
+        listed = "\n".join(to_json(function_schema(tool)["function"]) for tool in tools)
+        return after_system(system, self.prompt.format(tools=listed))
 
     def render_reply(self, message: Message) -> str:
         calls = "\n".join(map(self._invoke, message.tool_calls))

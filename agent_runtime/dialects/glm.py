@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agent_runtime.dialects.base import function_schema, needs_think_block, to_json, tool_responses
+from agent_runtime.dialects.base import needs_think_block, schema_lines, tool_responses
 from agent_runtime.dialects.tagged import TaggedDialect, value_text
 from agent_runtime.messages import Message, ToolCall, ToolSpec
 
@@ -34,7 +34,7 @@ class Glm(TaggedDialect):
     value_close = "</arg_value>"
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        described = _TOOLS.format(tools="\n".join(to_json(function_schema(tool)) for tool in tools))
+        described = _TOOLS.format(tools=schema_lines(tools))
         return f"{described}\n\n{system}" if system else described
 
     def render_reply(self, message: Message) -> str:

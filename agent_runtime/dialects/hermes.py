@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agent_runtime.arguments import read_call, read_json
-from agent_runtime.dialects.base import function_schema, needs_think_block, to_json, tool_responses
+from agent_runtime.dialects.base import after_system, needs_think_block, schema_lines, to_json, tool_responses
 from agent_runtime.dialects.json_calls import JsonDialect
 from agent_runtime.messages import Message, ToolCall, ToolSpec
 
@@ -30,8 +30,7 @@ class Hermes(JsonDialect):
     name = "hermes"
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        described = _TOOLS.format(tools="\n".join(to_json(function_schema(tool)) for tool in tools))
-        return f"{system}\n\n{described}" if system else described
+        return after_system(system, _TOOLS.format(tools=schema_lines(tools)))
 
     def render_reply(self, message: Message) -> str:
         reasoning = message.reasoning.strip("\n")

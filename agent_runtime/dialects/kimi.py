@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agent_runtime.dialects.base import function_schema, think_block, to_json
+from agent_runtime.dialects.base import after_system, function_schema, think_block, to_json
 from agent_runtime.dialects.json_calls import SectionDialect
 from agent_runtime.messages import Message, ToolSpec
 
@@ -27,8 +27,7 @@ class Kimi(SectionDialect):
     result_open = "## Return of functions."
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        described = _TOOLS.format(tools=_declared(tools))
-        return f"{system}\n\n{described}" if system else described
+        return after_system(system, _TOOLS.format(tools=_declared(tools)))
 
     def render_reply(self, message: Message) -> str:
         labels = _labels([(call.name, call.id) for call in message.tool_calls])
@@ -44,9 +43,9 @@ class Kimi(SectionDialect):
     def render_turn(self, role: str, text: str, previous: str) -> str:
         return f"<|im_{role if role in ('user', 'assistant') else 'system'}|>{role}<|im_middle|>{text}<|im_end|>"
 
-    def turn_texts(self, group: Sequence[Message]) -> list[str]:
+    def _turn_texts(self, group: Sequence[Message]) -> list[str]:
         if group[0].role != "tool":
-            return super().turn_texts(group)
+            return super()._turn_texts(group)
         return [text + "\n<image>" * len(result.images) for text, result in zip(_headed(group), group, strict=True)]
 
     def read_label(self, label: str) -> tuple[str, str]:

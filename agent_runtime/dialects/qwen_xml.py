@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from agent_runtime.dialects.base import function_schema, needs_think_block, to_json, tool_responses
+from agent_runtime.dialects.base import needs_think_block, schema_lines, tool_responses
 from agent_runtime.dialects.tagged import TaggedDialect, value_text
 from agent_runtime.messages import Message, ToolCall, ToolSpec
 
@@ -51,7 +51,7 @@ class QwenXml(TaggedDialect):
     tail = "</function>"
 
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        described = _TOOLS.format(tools="\n".join(to_json(function_schema(tool)) for tool in tools))
+        described = _TOOLS.format(tools=schema_lines(tools))
         return f"{described}\n\n{system.strip()}".rstrip()
 
     def render_reply(self, message: Message) -> str:

@@ -2,18 +2,20 @@
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NoReturn, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent_runtime.dialects.base import function_schema, to_json
+from agent_runtime.dialects.base import HasSpec, as_specs, function_schema, to_json
 from agent_runtime.dialects.template_files import read_template
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, ToolCall, ToolSpec
-from agent_runtime.options import import_extra
+from agent_runtime.options import check_types, import_extra
+from agent_runtime.protocols.reading import read_messages
 
 _SCHEMA = {"type": "object", "properties": {"probe_key": {"type": "string", "description": "A key."}}, "required": []}
 _TOOL = ToolSpec("probe_tool", "A tool.", _SCHEMA)
@@ -33,11 +35,13 @@ class _Form(Struct, frozen=True):
 
 
 class ChatTemplate:
-    """`tool_text` is a second template for conversations with tools, which some models have."""
+    """`tool_text` is a second template for conversations with tools. `source` names the template in errors."""
 
     def __init__(
         self, text: str, *, tool_text: str = "", tokens: Mapping[str, str] | None = None, source: str = "given"
     ) -> None:
+        check_types(str, text=text, tool_text=tool_text)
+        check_types(Mapping, tokens=tokens)
         self._text, self._tool_text, self._source = text, tool_text or text, source
         self._tokens = {"bos_token": "", "eos_token": "", **(tokens or {})}
         if _QUESTION.text not in self._render(_Form(), [_QUESTION], (), {}):
@@ -51,12 +55,13 @@ class ChatTemplate:
         # SmolLM2 names the token that opens every turn as its BOS. No server adds that one, so it is none.
         prompt = self._render(_Form(), [_QUESTION], (), {"add_generation_prompt": True})
         self._bos_token = self._tokens["bos_token"] if prompt.count(self._tokens["bos_token"]) < 2 else ""
+        self._eos_token = self._tokens["eos_token"]
 
     @classmethod
-    def load(cls, source: str) -> Self:
+    def load(cls, source: str | Path) -> Self:
         """From a .jinja file, a model's folder or its tokenizer_config.json, or a Hugging Face repository id."""
-        text, tool_text, tokens = read_template(source)
-        return cls(text, tool_text=tool_text, tokens=tokens, source=source)
+        text, tool_text, tokens = read_template(str(source))
+        return cls(text, tool_text=tool_text, tokens=tokens, source=str(source))
 
     @property
     def shows_tools(self) -> bool:
@@ -68,28 +73,25 @@ class ChatTemplate:
         """Whether it renders an assistant's calls and their results."""
         return self._shows_calls
 
-    @property
-    def bos_token(self) -> str:
-        """Empty if the model has none, or no configuration came with the template."""
-        return self._bos_token
-
-    @property
-    def eos_token(self) -> str:
-        return self._tokens["eos_token"]
-
     def render(
         self,
-        messages: Sequence[Message],
-        tools: Sequence[ToolSpec] = (),
+        messages: Sequence[Message | Json],
         *,
+        tools: Iterable[ToolSpec | HasSpec] = (),
         add_generation_prompt: bool = True,
-        **kwargs: Any,
+        **variables: Any,
     ) -> str:
-        """The prompt. `kwargs`, such as `enable_thinking`, go to the template."""
-        if any(message.images for message in messages):
+        """The prompt. `variables`, such as `enable_thinking`, go to the template."""
+        if isinstance(messages, str) or not isinstance(messages, Sequence):
+            raise UsageError(f"a chat template renders a list of messages, not {messages!r:.80}")
+        history = [message for message in messages if isinstance(message, Message)]
+        if len(history) < len(messages):
+            history = read_messages(messages)
+        if any(message.images for message in history):
             raise UsageError("a chat template gives text only, so it cannot carry images; use a chat endpoint")
-        text = self._render(self._form, messages, tools, {"add_generation_prompt": add_generation_prompt, **kwargs})
-        if not self._shows_calls and any(message.tool_calls for message in messages):
+        variables["add_generation_prompt"] = add_generation_prompt
+        text = self._render(self._form, history, as_specs(tools), variables)
+        if not self._shows_calls and any(message.tool_calls for message in history):
             raise UsageError(f"the chat template {self._source} leaves out tool calls or results; choose a dialect")
         return text
 

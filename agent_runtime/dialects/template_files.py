@@ -9,6 +9,8 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.options import import_extra
 
+MAX_FILE_BYTES = 16 * 2**20  # a model's weights, given by mistake, are not read
+
 _CONFIGS = ("special_tokens_map.json", "chat_template.json", "tokenizer_config.json")  # later ones win
 _TEMPLATES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -24,7 +26,7 @@ def read_template(source: str, tokenizer: str | None = None) -> tuple[str, str, 
         config = (_read(locate(tokenizer))[1] if tokenizer and tokenizer != source else {}) | config
     except UsageError:
         raise
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise UsageError(f"cannot read the chat template {source}: {error}") from None
     default, for_tools = templates.get("default") or templates.get("tool_use"), templates.get("tool_use", "")
     if not (default and isinstance(default, str) and isinstance(for_tools, str)):
@@ -37,7 +39,7 @@ def locate(source: str, *more_files: str, noun: str = "chat template") -> Path:
     path = Path(source).expanduser()
     if source and path.exists():
         return path
-    if path.suffix in (".jinja", ".json") or not _REPOSITORY.fullmatch(source):
+    if path.suffix.lower() in (".jinja", ".json") or not _REPOSITORY.fullmatch(source):
         raise UsageError(f"the {noun} {source!r} is no file, folder or Hugging Face repository id (owner/name)")
     hub, utils = (import_extra(name, "train") for name in ("huggingface_hub", "huggingface_hub.utils"))
     try:
@@ -50,8 +52,8 @@ def locate(source: str, *more_files: str, noun: str = "chat template") -> Path:
 
 def _read(path: Path) -> tuple[dict[str, Any], Json]:
     if path.is_file() and path.name not in (*_CONFIGS, _TEMPLATES["default"]):  # not part of a model's folder
-        if path.suffix != ".json":
-            return {"default": path.read_text("utf-8")}, {}
+        if path.suffix.lower() != ".json":
+            return {"default": _text(path)}, {}
         config = _read_config(path)
         return _named(config.get("chat_template")), config
     folder = path if path.is_dir() else path.parent
@@ -59,12 +61,18 @@ def _read(path: Path) -> tuple[dict[str, Any], Json]:
     for name in _CONFIGS:
         if (folder / name).is_file():
             config |= {key: value for key, value in _read_config(folder / name).items() if value is not None}
-    files = {key: (folder / name).read_text("utf-8") for key, name in _TEMPLATES.items() if (folder / name).is_file()}
+    files = {key: _text(folder / name) for key, name in _TEMPLATES.items() if (folder / name).is_file()}
     return files if "default" in files else _named(config.get("chat_template")) | files, config
 
 
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path.name} is larger than {MAX_FILE_BYTES >> 20} MiB, so it is no template")
+    return path.read_text("utf-8-sig")
+
+
 def _read_config(path: Path) -> Json:
-    config = json.loads(path.read_bytes())
+    config = json.loads(_text(path))
     if not isinstance(config, dict):
         raise ValueError(f"{path.name} is not a JSON object")
     return config

@@ -128,7 +128,7 @@ def as_sent(plan: Plan, group: list[Message]) -> list[Message]:
     """A group as the profile and the dialect have it written."""
     if group[0].role == "tool" and (template := plan.profile.result_template):
         return [as_user_message(template.replace("{result}", "\n".join(result.text for result in group)), group)]
-    return [plan.dialect.as_plain(group)] if plan.dialect else group
+    return [plan.dialect._as_plain(group)] if plan.dialect else group
 
 
 class TemplatedHistory(History):
@@ -152,8 +152,8 @@ class TemplatedHistory(History):
         for group in groups(rest):
             native = template.shows_calls and not (group[0].role == "tool" and plan.profile.result_template)
             shown += group if native else as_sent(plan, group)
-        prompt = template.render(shown, plan.tools if template.shows_tools else (), **plan.template_options)
+        prompt = template.render(shown, tools=plan.tools if template.shows_tools else (), **plan.template_options)
         if plan.profile.adds_bos:
-            prompt = prompt.removeprefix(template.bos_token)
+            prompt = prompt.removeprefix(template._bos_token)
         self.starts_in_reasoning = prompt[-100:].rstrip().endswith(f"<{plan.profile.think_tag}>")
         self.chars, self._prompt = len(prompt), _encode(prompt)

@@ -128,7 +128,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:9]
 
 
-def arguments_text(call: ToolCall) -> str:
+def valid_arguments(call: ToolCall) -> str:
     """Always valid JSON, as servers refuse to have their own broken arguments back."""
     return msgspec.json.encode(call.arguments or {}).decode()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec
-from agent_runtime.protocols.base import BRIDGE, EMPTY_REPLY, Codec, arguments_text, with_own
+from agent_runtime.protocols.base import BRIDGE, EMPTY_REPLY, Codec, valid_arguments, with_own
 from agent_runtime.protocols.chat_decoder import ChatDecoder
 
 
@@ -39,7 +39,7 @@ class ChatCodec(Codec):
                 {
                     "id": self.call_id(call.id),
                     "type": "function",
-                    "function": {"name": self.name(call.name), "arguments": arguments_text(call)},
+                    "function": {"name": self.name(call.name), "arguments": valid_arguments(call)},
                     **(own[index] if index < len(own) else self.profile.foreign_call_fields),
                 }
                 for index, call in enumerate(message.tool_calls)

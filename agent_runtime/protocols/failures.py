@@ -92,6 +92,8 @@ def _describe(body: Any) -> tuple[str, list[str]]:
     return message, [str(code).lower() for code in codes if code]
 
 
+CUT_STOPS = ("length", "context_overflow")  # the text ends wherever the room did
+
 _STOPS: dict[StopReason, str] = {
     "length": "length max_tokens max_output_tokens model_length max_messages reasoning_deadline_exceeded",
     "content_filter": "content_filter sensitive safety recitation prohibited_content",

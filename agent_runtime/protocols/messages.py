@@ -8,7 +8,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Content, Image, Json, Message, Text, ToolSpec, Usage
 from agent_runtime.protocols.base import EMPTY_INPUT, EMPTY_REPLY, Codec, Decoder, as_id, as_text, count, with_own
-from agent_runtime.protocols.failures import stop_reason
+from agent_runtime.protocols.failures import CUT_STOPS, stop_reason
 from agent_runtime.protocols.profile import Profile
 
 TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
@@ -59,7 +59,7 @@ class MessagesDecoder(Decoder):
         self._relay(reply, "reply")
         self._provider_stop, self.complete = reply.get("stop_reason"), True
         blocks = reply["content"] or ()
-        cut = stop_reason(self._provider_stop) in ("length", "context_overflow")
+        cut = stop_reason(self._provider_stop) in CUT_STOPS
         if cut and blocks and blocks[-1]["type"] == "tool_use" and isinstance(blocks[-1].get("input"), dict):
             # The server has closed the object where the limit cut it, so it only looks whole.
             blocks[-1]["input"] = as_text(blocks[-1]["input"])[:-1]

@@ -7,7 +7,7 @@ import msgspec
 from agent_runtime.errors import RetryableError
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
 from agent_runtime.messages import Content, Json, Message, Text, ToolSpec, Usage
-from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, arguments_text, as_id, as_text, count, with_own
+from agent_runtime.protocols.base import EMPTY_REPLY, Codec, Decoder, as_id, as_text, count, valid_arguments, with_own
 from agent_runtime.protocols.profile import Profile
 
 _ITEM_OF_DELTA = {
@@ -190,7 +190,7 @@ class ResponsesCodec(Codec):
                 "type": "function_call",
                 "call_id": self.call_id(call.id),
                 "name": self.name(call.name),
-                "arguments": arguments_text(call),
+                "arguments": valid_arguments(call),
             }
             for call in message.tool_calls
         )

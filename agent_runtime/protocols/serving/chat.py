@@ -19,7 +19,6 @@ _WRITTEN = ("role", "content", "reasoning", "reasoning_content", "reasoning_deta
 
 
 class ChatWriter(Writer):
-    protocol = "chat"
     _has_begun = False
 
     @functools.cached_property

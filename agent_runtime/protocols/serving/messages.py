@@ -26,7 +26,6 @@ _NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
 
 
 class MessagesWriter(Writer):
-    protocol = "messages"
     separated = ("reasoning",)
 
     def _event(self, kind: str, **fields: object) -> None:

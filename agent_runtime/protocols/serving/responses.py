@@ -20,7 +20,6 @@ _CODEC = ResponsesCodec(Profile())
 
 
 class ResponsesWriter(Writer):
-    protocol = "responses"
     separated = ("text", "reasoning")
     _events = 0
     _delta_prefix = b""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent_runtime.events import CallDelta, Delta, ReasoningDelta, TextDelta
 from agent_runtime.messages import Json, Message, StopReason, ToolCall, Usage
 from agent_runtime.protocols.base import NativePart
-from agent_runtime.protocols.failures import stop_reason
+from agent_runtime.protocols.failures import CUT_STOPS, stop_reason
 from agent_runtime.protocols.serving.calls import OpenCall, as_object
 from agent_runtime.protocols.serving.request import ClientRequest
 from agent_runtime.protocols.serving.tools import Original, free_text
@@ -45,7 +45,6 @@ class Block:
 class Writer(ABC):
     """Writes one attempt's reply to `out`. `id` is random letters and digits, from which all other ids are made."""
 
-    protocol: ClassVar[str]
     separated: ClassVar[tuple[str, ...]] = ()  # the kinds between whose blocks the decoder puts an empty line
 
     def __init__(
@@ -175,7 +174,7 @@ class Writer(ABC):
         """Returns the message with the ids that the client was given, and the message as the client has it."""
         assert message.turn
         cause = stop_reason(message.turn.provider_stop_reason)
-        cut = bool(message.tool_calls) and cause in ("length", "context_overflow")
+        cut = bool(message.tool_calls) and cause in CUT_STOPS
         held = self._held or []
         if not self.request.stream:
             said = "".join(event.text for event in held if type(event) is TextDelta)
