@@ -1,13 +1,18 @@
 """What turns cost."""
 
-import genai_prices
+import random
+from datetime import UTC, datetime
+
+import genai_prices.data
 import pytest
 from fake_server import chat
 from wire import NOWHERE, reply, served
 
 from agent_runtime import Agent, Model, Usage, UsageError
+from agent_runtime.models import prices
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": 600}}
+UNITS = {"input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "requests_kcount"}
 
 
 async def cost(server, name="m", usage=USAGE, **options):
@@ -59,6 +64,42 @@ async def test_listed_prices_count_each_token_once(server):
 )
 def test_providers_with_listed_prices(name):
     assert 0 < Model(name, base_url=NOWHERE)._priced(Usage(input_tokens=1000, output_tokens=1000)).cost < 1
+
+
+def unusual_listings():
+    """One model for each shape that a listing has: its priced units, their tiers, and its conditions."""
+    shapes = {}
+    for provider in genai_prices.data.providers:
+        for model in provider.models:
+            listed = model.prices if isinstance(model.prices, list) else [model]
+            starts, units = set(), set()
+            for unit, price in (item for entry in listed for item in vars(entry.prices).items()):
+                units.add(unit)
+                starts |= {tier.start for tier in getattr(price, "tiers", ())}
+            conditions = {type(getattr(entry, "constraint", None)) for entry in listed}
+            shape = frozenset(units & UNITS), frozenset(conditions), len(starts)
+            if model.is_match(model.id):
+                shapes.setdefault(shape, (provider.id, model.id, starts))
+    return shapes.values()
+
+
+def test_listed_prices_give_the_librarys_costs(monkeypatch):
+    chance, by_hour, tiered = random.Random(0), 0, 0
+    moments = [datetime(year, 3, 2, hour, tzinfo=UTC) for year, hour in ((2024, 12), (2030, 2), (2030, 20))]
+    for provider, model, starts in unusual_listings():
+        totals = []
+        for moment in moments:
+            monkeypatch.setattr(prices, "time", moment.timestamp)
+            for size in (0, *starts, *(start + 1 for start in starts), 5000):
+                cached, written, output = chance.randint(0, size // 2), chance.randint(0, size // 2), size // 7
+                shared = {"input_tokens": size, "cache_write_tokens": written, "output_tokens": output}
+                ours = prices.listed_prices(provider, model)(Usage(cached_tokens=cached, **shared))
+                counts = genai_prices.Usage(cache_read_tokens=cached, **shared)
+                theirs = genai_prices.calc_price(counts, model, provider_id=provider, genai_request_timestamp=moment)
+                assert ours == pytest.approx(float(theirs.total_price), rel=1e-12), (provider, model, moment, size)
+            totals.append(theirs.output_price)
+        by_hour, tiered = by_hour + (totals[1] != totals[2]), tiered + bool(starts)
+    assert by_hour and tiered
 
 
 def test_a_cost_limit_needs_prices_for_every_model():

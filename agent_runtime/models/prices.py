@@ -2,13 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated
+from datetime import UTC, datetime
+from time import time
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
 from agent_runtime.messages import Usage
 
-_Dollars = Annotated[float, Meta(ge=0)]
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+    from genai_prices.types import ModelPrice
+
+_Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 CostOf = Callable[[Usage], float]
 
 
@@ -41,18 +48,49 @@ def listed_prices(provider: str, model: str) -> CostOf | None:
     import genai_prices
 
     try:
-        listing = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_id=provider)
+        listing = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_id=provider).model
     except LookupError:
         return None
+    known: dict[int, list[_Tier]] = {}
+
+    @functools.lru_cache(maxsize=1)
+    def tiers_at(second: int) -> list[_Tier]:
+        listed = listing.get_prices(datetime.fromtimestamp(second, UTC))
+        if id(listed) not in known:
+            known[id(listed)] = _tiers(listed)
+        return known[id(listed)]
 
     def cost(usage: Usage) -> float:
-        parts = _input_parts(usage)
-        counts = genai_prices.Usage(
-            input_tokens=sum(parts),
-            cache_read_tokens=parts[1],
-            cache_write_tokens=parts[2],
-            output_tokens=usage.output_tokens or 0,
-        )
-        return float(listing.model.calc_price(counts, listing.provider).total_price)
+        input_tokens = sum(_input_parts(usage))
+        tier = next(tier for tier in tiers_at(int(time())) if input_tokens >= tier.start)
+        return tier.fee + tier.prices.cost(usage)
 
     return cost
+
+
+class _Tier(Struct, frozen=True):
+    start: int  # the fewest input tokens to which it applies
+    fee: float  # for each request
+    prices: Prices
+
+
+def _tiers(listed: "ModelPrice") -> list[_Tier]:
+    """From the highest. The library takes 0.25 ms for a sum, so it is asked only what one more token costs in each."""
+    from genai_prices import Usage as Counts
+
+    def total(**counts: int) -> "Decimal":
+        return listed.calc_price(Counts(**counts))["total_price"]
+
+    starts = {tier.start + 1 for price in vars(listed).values() for tier in getattr(price, "tiers", ())}
+    tiers = []
+    for start in sorted({0, *starts}, reverse=True):
+        base, more = total(input_tokens=start), start + 1
+        fresh = total(input_tokens=more) - base
+        prices = Prices(
+            input=float(fresh * 10**6),
+            output=float((total(input_tokens=start, output_tokens=1) - base) * 10**6),
+            cached=float((total(input_tokens=more, cache_read_tokens=1) - base) * 10**6),
+            cache_write=float((total(input_tokens=more, cache_write_tokens=1) - base) * 10**6),
+        )
+        tiers.append(_Tier(start, float(base - fresh * start), prices))
+    return tiers
