@@ -46,7 +46,7 @@ def test_timings_agree_with_known_delays(bench, server):
 
 def test_each_concurrency_is_held_and_every_prompt_is_new(bench, server):
     server.replies = [stream(0.1)]
-    _, rows, _ = bench("--concurrency", "1,3", "--conversations", 4, "--input-tokens", 100, "--json")
+    _, rows, _ = bench("--concurrency", 1, "--concurrency", 3, "--conversations", 4, "--input-tokens", 100, "--json")
     for level in (1, 3):
         spans = [(row["started"], row["started"] + row["e2el"]) for row in rows if row["concurrency"] == level]
         assert len(spans) == 4
@@ -107,7 +107,7 @@ def test_it_backs_off_and_gives_up(one_at_a_time, server, monkeypatch, retries, 
     monkeypatch.setattr("agent_runtime.models.channel.FIRST_BACKOFF", 0.02)
     server.replies = [*[stream()] * good_replies, refusal(502, "Down.")]
     started = time.monotonic()
-    status, _, error = one_at_a_time(1000, "--max-retries", retries, "--give-up-after", 0.4)
+    status, _, error = one_at_a_time(1000, "--max-retries", retries, "--outage-wait", 0.4)
     assert status == 1 and time.monotonic() - started < 10 and len(server.requests) < 12
     assert error.splitlines()[-1].startswith("error: gave up") and error.endswith("Down.\n")
 

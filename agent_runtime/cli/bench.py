@@ -15,33 +15,36 @@ if TYPE_CHECKING:
     from agent_runtime.probes.measures import Row, Summary
     from agent_runtime.probes.workloads import Script
 
+CONCURRENCIES, MAX_CONCURRENCY = (1, 4, 16), 100_000
 INPUT_TOKENS, OUTPUT_TOKENS = 512, 128
 
 
 def bench(
     *,
-    concurrency: str = "1,4,16",
+    concurrency: list[int] | None = None,
     conversations: int | None = None,
     input_tokens: int | None = None,
     run: Path | None = None,
-    give_up_after: float = 120,
+    outage_wait: float = 120,
     json: bool = False,
     model: ModelFlags = ModelFlags(),
 ) -> int:
     """Measure an endpoint's latency and throughput at several concurrencies.
 
     Args:
-        concurrency: How many requests are in flight, as a list.
+        concurrency: How many conversations are in flight. Repeat it to measure several (default 1, 4 and 16).
         conversations: Prompts, or episodes of --run, at each concurrency (default 4 for each in flight, at least 8).
         input_tokens: The rough length of a synthetic prompt (default 512). --max-tokens caps its reply (default 128).
         run: Replay the requests of this stored run instead of synthetic prompts.
-        give_up_after: Seconds to back off for while no request succeeds.
+        outage_wait: Seconds to wait for an endpoint that has gone down, before stopping.
         json: Print one JSON object for each request, and the tables to stderr.
     """
     from agent_runtime.probes.bench import Bench
 
-    check_positive(conversations=conversations, input_tokens=input_tokens, give_up_after=give_up_after)
-    counts = [(level, conversations or max(8, 4 * level)) for level in _levels(concurrency)]
+    check_positive(conversations=conversations, input_tokens=input_tokens, outage_wait=outage_wait)
+    counts = [(level, conversations or max(8, 4 * level)) for level in concurrency or CONCURRENCIES]
+    if wrong := [level for level, _ in counts if not 0 < level <= MAX_CONCURRENCY]:
+        raise UsageError(f"--concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {wrong[0]}")
     if short := [level for level, count in counts if count < level]:
         raise UsageError(f"--conversations {conversations} cannot keep {short[0]} requests in flight")
     target = model.build()
@@ -58,7 +61,7 @@ def bench(
             sys.stdout.flush()
 
     async def measure() -> None:
-        driver = Bench(target, params, patience=give_up_after, on_row=on_row, notify=lambda text: say(text, "yellow"))
+        driver = Bench(target, params, patience=outage_wait, on_row=on_row, notify=lambda text: say(text, "yellow"))
         await driver.warm_up()
         for level, scripts in workloads:
             table = _as_text(level, await driver.measure(scripts, level))
@@ -70,13 +73,6 @@ def bench(
 
     run_async(measure())
     return int(bool(errors))
-
-
-def _levels(text: str) -> list[int]:
-    parts = [part.strip() for part in text.split(",")]
-    if not all(part.isdecimal() and len(part) < 7 and int(part) for part in parts):
-        raise UsageError(f"--concurrency takes whole numbers above 0, such as 1,4,16, not {text!r}")
-    return [int(part) for part in parts]
 
 
 def _scripts(run: Path | None, input_tokens: int | None, count: int) -> Iterator["Script"]:

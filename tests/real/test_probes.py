@@ -52,7 +52,7 @@ def test_check_finds_a_missing_key_and_a_wrong_path(check, quick):
 
 
 def test_bench_with_synthetic_prompts(command, quick):
-    flags = ["--concurrency", "1,2", "--conversations", 2, "--input-tokens", 64, "--max-tokens", 8]
+    flags = ["--concurrency", 1, "--concurrency", 2, "--conversations", 2, "--input-tokens", 64, "--max-tokens", 8]
     status, rows = command("bench", quick, "--api-key-env", "SERVER_KEY", "--extra-body", '{"ignore_eos":true}', *flags)
     assert (status, [row["concurrency"] for row in rows]) == (0, [1, 1, 2, 2])
     for row in rows:
