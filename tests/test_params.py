@@ -1,5 +1,6 @@
 """How settings layer, reach the request, and keep keys to themselves."""
 
+import asyncio
 import json
 import pickle
 import warnings
@@ -9,7 +10,7 @@ import structlog
 from fake_server import chat, refusal
 from wire import NOWHERE, PROTOCOLS, TOOLS, reply, served
 
-from agent_runtime import Agent, Model, ParameterWarning, ScriptedModel, UsageError
+from agent_runtime import Agent, Model, ParameterWarning, RetryableError, ScriptedModel, UsageError
 
 
 async def test_a_request_beats_the_model_which_beats_the_defaults(server, monkeypatch):
@@ -117,13 +118,84 @@ async def test_a_refused_parameter_warns_once(server):
         ({"timeouts": {"read": 1}}, "unknown key 'read'"),
         ({"max_retries": -1}, "max_retries"),
         ({"protocol": "respones"}, "Did you mean 'responses'"),
-        ({"fallbacks": 5}, "fallbacks"),
+        ({"fallbacks": "vllm:other"}, "fallbacks must be a list"),
+        ({"fallbacks": [5]}, "fallbacks must be a list"),
+        ({"timeout": 5}, "Did you mean 'timeouts'"),
+        ({"timeouts": 0}, "timeouts: expected a table"),
+        ({"timeouts": {"connect": float("inf")}}, "connect"),
+        ({"system": "Be brief."}, "system is an option of Agent"),
+        ({"presence_penalty": float("inf")}, "must be a finite number"),
+        ({"stream": None}, "stream must be True or False"),
+        ({"dialect": 5}, "dialect must be a name or a Dialect"),
+        ({"name": 5}, "name must be text"),
+        ({"name": "openai:gpt-5", "base_url": ""}, "base_url is empty"),
+        ({"base_url": {NOWHERE}}, "base_url must be a URL"),
+        ({"base_url": f"{NOWHERE},{NOWHERE}"}, "several addresses"),
+        ({"base_url": "localhost:1,localhost:2"}, "several addresses"),
+        ({"profile": {"refuses": ["temprature"]}}, "profile.refuses: .* Did you mean 'temperature'"),
+        ({"profile": {"renames": {"max_token": "n"}}}, "Did you mean 'max_tokens'"),
+        ({"profile": {"defaults": {"tool_choice": "required"}}}, "profile.defaults: unknown key"),
+        ({"profile": {"defaults": {"max_tokens": "many"}}}, "profile.defaults: .*max_tokens"),
+        ({"profile": {"efforts": []}}, "must not be empty"),
+        ({"profile": {"call_id_pattern": "("}}, "not a regular expression"),
+        ({"profile": {"result_template": "It gave {}"}}, "must hold {result}"),
+        ({"profile": {"headers": {"X-A": "a\n"}}}, "line break"),
         ({"client": object()}, "async client"),
     ],
 )
 def test_mistakes_are_named(options, complaint):
     with pytest.raises(UsageError, match=complaint):
-        Model("m", base_url=NOWHERE, **options).prepare("Hi")
+        Model(**{"name": "m", "base_url": NOWHERE, **options}).prepare("Hi")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ({"messages": {"messages": []}}, "message 1"),
+        ({"messages": 5}, "a prompt is text"),
+        ({"tools": "calculator"}, "must be a list"),
+        ({"tools": None}, "must be a list"),
+        ({"tool": TOOLS}, "Did you mean 'tools'"),
+        ({"stream": False}, "stream is an option of Model"),
+        ({"affinity": [1]}, "affinity"),
+    ],
+)
+async def test_mistakes_in_a_request_are_named(arguments, complaint):
+    model, arguments = ScriptedModel(["Hello."]), {"messages": "Hi", **arguments}
+    with pytest.raises(UsageError, match=complaint):
+        await model.generate(**arguments)
+    with pytest.raises(UsageError, match=complaint):
+        model.prepare(**arguments)
+
+
+@pytest.mark.parametrize("script", ["Hi.", None, {"Hi": "Hello."}, [5], ["Hi.", ["Hi."]], [{"content": "Hi."}]])
+def test_a_wrong_script_is_refused_at_once(script):
+    with pytest.raises(UsageError, match=r"a script is a list|line \d of the script"):
+        ScriptedModel(script)
+
+
+async def test_a_script_that_returns_nothing_is_named():
+    with pytest.raises(UsageError, match=r"what the script returns must be .*, not None"):
+        await ScriptedModel(lambda messages: None).generate("Hi")
+
+
+async def test_a_model_shows_only_what_the_docs_describe(server):
+    server.replies = [chat("Hi.")]
+    for model in (Model("m", base_url=server.url), ScriptedModel(["Hi."])):
+        await model.generate("Hi")
+        assert [name for name in dir(model) if name[0] != "_"] == ["generate", "generate_sync", "name", "prepare"]
+
+
+async def test_a_probe_is_one_short_try_within_the_models_limits(server):
+    server.replies = [refusal(500, "Down.")]
+    model = Model("m", base_url=server.url, reasoning="high", requests_per_minute=1, fallbacks=[ScriptedModel(["Hi."])])
+    with pytest.raises(RetryableError):
+        await model._for_probe().generate("Hi")
+    (seen,) = server.requests
+    assert seen.body["max_tokens"] == 16 and "reasoning_effort" not in seen.body
+    with pytest.raises(TimeoutError):  # the probe has used up the minute
+        await asyncio.wait_for(model.generate("Hi"), 0.02)
+    assert len(server.requests) == 1
 
 
 async def test_a_missing_key_is_named_and_a_pasted_one_is_not(server):

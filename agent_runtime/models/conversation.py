@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 REST_SECONDS = 60.0  # for which a model that failed is asked last
 
+_FOR_NO_FALLBACK = ("bad_request", "content_filter")
+
 
 class Conversation:
     """Holds a replica from the first turn until `close`."""
@@ -26,7 +28,7 @@ class Conversation:
     def __init__(
         self, model: "Model", tools: Sequence[ToolSpec], params: Mapping[str, Any], affinity: str | None = None
     ) -> None:
-        self._models = (model, *model._fallbacks)
+        self._models = model._chain
         self._tools, self._params, self._affinity = tools, params, affinity
         self._channels: dict[Model, Channel] = {}
         self._plans: dict[tuple[Model, str | None], Plan] = {}
@@ -53,7 +55,7 @@ class Conversation:
             try:
                 return await self._ask(model, messages, listener, tool_choice)
             except ModelError as error:
-                if error.kind == "bad_request" or (isinstance(listener, Sink) and listener.has_sent):
+                if error.kind in _FOR_NO_FALLBACK or (isinstance(listener, Sink) and listener.has_sent):
                     raise
                 if error.kind != "context_overflow":
                     outage, model._resting_until = error, time.monotonic() + REST_SECONDS

@@ -31,12 +31,16 @@ class Endpoint(Struct, frozen=True):
 
 def read_endpoints(given: BaseUrl, name: str, profile: Profile) -> list[Endpoint]:
     entries: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(entry, str | Mapping) for entry in entries):
+        raise UsageError("base_url must be a URL, or a list of URLs or of dicts with url and name")
     listed = [Endpoint(e) if isinstance(e, str) else convert(e, Endpoint, "base_url") for e in entries]
     return list(dict.fromkeys(Endpoint(_base_url(entry.url, profile), entry.name or name) for entry in listed))
 
 
 def _base_url(typed: str, profile: Profile) -> str:
     url = typed.strip()
+    if re.search(r",\s*https?://|:\d+(/v1/?)?,", url.partition("?")[0]):
+        raise UsageError("a base URL holds several addresses; for a fleet, repeat --base-url or give a list")
     if "://" not in url:  # a bare host: plain HTTP only where it looks like a machine of the user's own
         url = ("http://" if _IS_LOCAL.match(url) else "https://") + url
     if "@" in url.partition("://")[2].partition("/")[0]:

@@ -10,7 +10,7 @@ from agent_runtime.errors import ContextOverflowError, FatalError, ModelError, R
 from agent_runtime.events import Delta, ModelEvent
 from agent_runtime.models.reply import Reply
 from agent_runtime.models.sink import Sink
-from agent_runtime.models.transport import Request, Response, Timeouts, Transport
+from agent_runtime.models.transport import Request, Response, Timeouts, Transport, read_all
 from agent_runtime.protocols.failures import provider_error
 
 Listener = Callable[[ModelEvent], Awaitable[object]]
@@ -106,19 +106,12 @@ async def deliver(deltas: list[Delta], listener: Listener) -> None:
         del deltas[:sent]
 
 
-async def read_all(response: Response, limit: int) -> bytes:
-    body = bytearray()
-    while len(body) < limit and (data := await response.read()):
-        body += data
-    return bytes(body)
-
-
 async def _refusal(response: Response, retry_codes: Collection[str]) -> ModelError:
     status, headers = response.status, response.headers
     if status < 400:
         target = headers.get("location", "elsewhere").partition("?")[0]
         return FatalError(f"HTTP {status}: redirected to {target}; use that base URL", kind="not_found", status=status)
-    error = provider_error(await read_all(response, MAX_ERROR_BYTES), status, retry_codes)
+    error = provider_error(await read_all(response.read, MAX_ERROR_BYTES), status, retry_codes)
     advice = headers.get("x-should-retry")
     if advice and not isinstance(error, ContextOverflowError) and error.kind not in ("quota", "auth"):
         retry = advice == "true" and status != 400

@@ -16,7 +16,7 @@ FAULTS_TO_TAKE_OUT = 3
 FIRST_PROBE, LONGEST_PROBE = 0.25, 30.0
 
 OUT_AT_ONCE = ("unreachable", "auth", "not_found", "quota")
-_NOT_ITS_FAULT = ("rate_limit", "bad_request", "context_overflow")
+REQUESTS_OWN_FAULT = ("bad_request", "context_overflow", "content_filter")
 
 
 class Replica:
@@ -63,7 +63,7 @@ class Fleet:
             self._start_due_probes()
 
     def failed(self, replica: Replica, error: ModelError) -> None:
-        if len(self.replicas) == 1 or error.kind in _NOT_ITS_FAULT:
+        if len(self.replicas) == 1 or error.kind in ("rate_limit", *REQUESTS_OWN_FAULT):
             return
         replica.faults, replica.failed_at = replica.faults + 1, time.monotonic()
         if replica.healthy and (error.kind in OUT_AT_ONCE or replica.faults >= FAULTS_TO_TAKE_OUT):

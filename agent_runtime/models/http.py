@@ -4,18 +4,21 @@ import errno
 import functools
 import time
 import urllib.request
+from collections.abc import Mapping
 from typing import Any
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from agent_runtime.concurrency import PerLoop
 from agent_runtime.errors import FatalError, RetryableError
 from agent_runtime.models.endpoint import Endpoint
-from agent_runtime.models.transport import Request, Response, Timeouts, Transport
+from agent_runtime.models.transport import Request, Response, Timeouts, Transport, read_all
 from agent_runtime.protocols.profile import Profile
 
 KEEP_ALIVE = 4.0
+MAX_LISTING_BYTES = 8 * 2**20
 STALE_WITHIN = 1.0  # seconds; a connection that is dropped later had probably been read from
 
 
@@ -102,10 +105,21 @@ class HttpTransport(Transport):
         return Response(response.status, response.headers, response.content.readany, close)
 
     async def is_alive(self, endpoint: Endpoint) -> bool:
-        url, proxy = _route(endpoint, "/models")
-        pool = await _pools.get()
         try:
-            async with pool.get(url, timeout=self._probe_timeout, proxy=proxy, allow_redirects=False) as response:
+            async with await self._get_models(endpoint, {}) as response:
                 return response.status < 500 or response.status == 501
         except self.read_errors:
             return False
+
+    async def served_names(self, request: Request) -> list[str]:
+        try:
+            async with await self._get_models(request.endpoint, self._all_headers(request)) as response:
+                body = await read_all(response.content.readany, MAX_LISTING_BYTES)
+            return [str(entry["id"]) for entry in msgspec.json.decode(body)["data"]]
+        except (*self.read_errors, ValueError, LookupError, TypeError, RecursionError):
+            return []
+
+    async def _get_models(self, endpoint: Endpoint, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+        url, proxy = _route(endpoint, "/models")
+        pool = await _pools.get()
+        return await pool.get(url, headers=headers, timeout=self._probe_timeout, proxy=proxy, allow_redirects=False)

@@ -13,6 +13,7 @@ from agent_runtime.concurrency import run_sync
 from agent_runtime.dialects import Dialect, get_dialect
 from agent_runtime.errors import ParameterWarning, UsageError
 from agent_runtime.messages import Json, Message, ToolSpec, Usage, to_plain
+from agent_runtime.models.arguments import check_options, read_request
 from agent_runtime.models.conversation import Conversation
 from agent_runtime.models.endpoint import BaseUrl, Endpoint, read_endpoints
 from agent_runtime.models.fleet import Fleet
@@ -20,16 +21,16 @@ from agent_runtime.models.history import History, TemplatedHistory
 from agent_runtime.models.inputs import Prompt, as_messages
 from agent_runtime.models.local import LocalTransport
 from agent_runtime.models.masking import masked_headers, masked_url
-from agent_runtime.models.params import Params, check_params, layered
+from agent_runtime.models.params import Params, layered
 from agent_runtime.models.plan import Plan
 from agent_runtime.models.prices import CostOf, Prices, listed_prices
 from agent_runtime.models.profiles import find_profile, split_name
 from agent_runtime.models.sdk import SdkTransport, provider_of
 from agent_runtime.models.throttle import RateLimit
 from agent_runtime.models.transport import PreparedRequest, Request, Timeouts, Transport
-from agent_runtime.options import check_positive, check_types, convert
+from agent_runtime.options import check_types, convert
 from agent_runtime.protocols.profile import ProtocolName
-from agent_runtime.registry.tool import ToolLike, as_tools
+from agent_runtime.registry.tool import ToolLike
 
 if TYPE_CHECKING:
     from agent_runtime.dialects.template import ChatTemplate
@@ -50,7 +51,7 @@ class Model:
         client: Any = None,
         protocol: ProtocolName | None = None,
         dialect: str | Dialect | None = None,
-        chat_template: str | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         stream: bool = True,
         max_retries: int = 8,
         timeouts: Mapping[str, float] | None = None,
@@ -65,17 +66,15 @@ class Model:
     ) -> None:
         self._options = {key: value for key, value in locals().items() if key not in ("self", "name", "params")}
         self._typed_name = name
-        check_types(str, api_key_env=api_key_env, protocol=protocol, chat_template=chat_template)
-        check_types(Mapping, profile=profile)
+        self._params = check_options(self._options, params)
         overrides = profile or {}
         provider, served_name = split_name(name, has_address=bool(base_url or client or overrides.get("base_url")))
         provider = provider or (provider_of(client) if client else "")
         self.name = f"{provider}:{served_name}" if provider else served_name
         self._served_name = served_name
-        self._params = check_params(params, self.name)
         self._profile = found = find_profile(provider, served_name, protocol, overrides, base_url)
         dialect = dialect or found.dialect or None
-        self._dialect = dialect if isinstance(dialect, Dialect | None) else get_dialect(str(dialect))
+        self._dialect = dialect if isinstance(dialect, Dialect | None) else get_dialect(dialect)
 
         if client and base_url:
             raise UsageError("give a client or a base_url, not both: a client has its own address")
@@ -90,23 +89,18 @@ class Model:
         self._key_env = api_key_env or found.api_key_env
         self._needs_key = bool(api_key_env) or (found.needs_key and not client and not base_url)
 
-        check_positive(requests_per_minute=requests_per_minute, tokens_per_minute=tokens_per_minute)
-        if type(max_retries) is not int or max_retries < 0:
-            raise UsageError(f"max_retries must be a whole number from 0, not {max_retries!r}")
-        check_types(bool, stream=stream, record_tokens=record_tokens, record_raw=record_raw)
         if chat_template and found.protocol != "completions":
             raise UsageError("chat_template is for protocol completions; otherwise the server applies its own")
         self._stream, self._max_retries = stream, max_retries
         self._record_tokens, self._record_raw = record_tokens, record_raw
-        self._timeouts = convert(timeouts or {}, Timeouts, "timeouts")
+        self._timeouts = convert({} if timeouts is None else timeouts, Timeouts, "timeouts")
         self._prices = None if prices is None else convert(prices, Prices, "prices")
         self._request_rate = RateLimit(requests_per_minute) if requests_per_minute else None
         self._token_rate = RateLimit(tokens_per_minute) if tokens_per_minute else None
         self._tokens_beyond_prompt = 256  # tools and output: a guess until the first reply
-        listed: Sequence[Any] = fallbacks if isinstance(fallbacks, list | tuple) else [fallbacks]
-        if not all(isinstance(other, str | Model) for other in listed):
+        if not all(isinstance(other, str | Model) for other in fallbacks):
             raise UsageError("fallbacks must be a list of models or their names")
-        self._fallbacks: list[Model] = [m for other in map(as_model, listed) for m in (other, *other._fallbacks)]
+        self._fallbacks: list[Model] = [model for other in fallbacks for model in as_model(other)._chain]
         self._resting_until = 0.0
         self._plans: dict[tuple[object, ...], Plan] = {}
         self._warned: set[str] = set()
@@ -115,8 +109,8 @@ class Model:
         self, messages: Prompt, *, tools: Iterable[ToolLike] = (), affinity: str | None = None, **params: Unpack[Params]
     ) -> Message:
         """One turn, with retries and without running any call. Calls with one `affinity` go to one replica."""
-        specs = [tool.spec for tool in as_tools(tools)]
-        conversation = Conversation(self, specs, check_params(params, "generate"), affinity)
+        check_types(str, affinity=affinity)
+        conversation = Conversation(self, *read_request("generate", tools, params, self._options), affinity)
         try:
             return await conversation.generate(as_messages(messages))
         finally:
@@ -125,11 +119,12 @@ class Model:
     def generate_sync(
         self, messages: Prompt, *, tools: Iterable[ToolLike] = (), affinity: str | None = None, **params: Unpack[Params]
     ) -> Message:
+        """`generate`, blocking."""
         return run_sync(self.generate(messages, tools=tools, affinity=affinity, **params))
 
     def prepare(self, messages: Prompt, *, tools: Iterable[ToolLike] = (), **params: Unpack[Params]) -> PreparedRequest:
         """What `generate` would send to the first replica. It sends nothing, and needs no key."""
-        plan = self._plan([tool.spec for tool in as_tools(tools)], check_params(params, "prepare"))
+        plan = self._plan(*read_request("prepare", tools, params, self._options))
         history, endpoint = self._new_history(plan), self._endpoints[0]
         history.update(as_messages(messages))
         body = bytes(history.body(plan.heads[endpoint.name]))
@@ -152,9 +147,32 @@ class Model:
             options["profile"] = {**(options["profile"] or {}), **address}
         return functools.partial(Model, self._typed_name, **options, **params), ()
 
+    # What follows is for the rest of the project, which may also read the settings that `__init__` keeps.
+
+    @property
+    def _chain(self) -> "tuple[Model, ...]":
+        """This model, then its fallbacks."""
+        return self, *self._fallbacks
+
     def _with(self, **changes: Any) -> Self:
-        """A separate model with the same settings, but for `changes`."""
-        return type(self)(self._typed_name, **{**self._options, **self._params, **changes})
+        """A separate model with the same settings, but for `changes`. It repeats none of this one's warnings."""
+        other = self._build({**self._options, **self._params, **changes})
+        other._warned = self._warned
+        return other
+
+    def _build(self, options: Mapping[str, Any]) -> Self:
+        return type(self)(self._typed_name, **options)
+
+    def _for_probe(self) -> Self:
+        """This model with one try and a short reply, on the same replicas and within the same rate limits."""
+        probe = self._with(
+            max_retries=0, fallbacks=(), record_tokens=False, max_tokens=16, reasoning=None, tool_choice=None
+        )
+        probe._transport, probe._fleet = self._transport, self._fleet
+        probe._request_rate, probe._token_rate = self._request_rate, self._token_rate
+        if self._profile.protocol == "completions":
+            probe._template = self._template
+        return probe
 
     @functools.cached_property
     def _transport(self) -> Transport:
@@ -193,16 +211,17 @@ class Model:
         return replace(usage, cost=self._cost_of(usage))
 
     def _require_prices(self) -> None:
-        for model in (self, *self._fallbacks):
+        for model in self._chain:
             if not model._cost_of:
                 raise UsageError(f"a cost limit needs prices, and none are known for {model.name}: set its prices")
 
-    def _require_key(self, plan: Plan) -> None:
+    def _require_key(self, plan: Plan | None = None) -> None:
+        plan = plan or self._plan()
         if self._needs_key and not plan.key and not plan.headers.keys() & {"authorization", "x-api-key", "api-key"}:
             named = self._key_env if self._key_env.isidentifier() and self._key_env.isupper() else "the key variable"
             raise UsageError(f"{self.name} needs a key, but {named} is not set")
 
-    def _plan(self, tools: Sequence[ToolSpec], params: Mapping[str, Any]) -> Plan:
+    def _plan(self, tools: Sequence[ToolSpec] = (), params: Mapping[str, Any] = {}) -> Plan:
         key = os.environ.get(self._key_env) if self._key_env else None
         # A plan keeps its tools alive, so their ids stay theirs.
         identity = (*map(id, tools), key, msgspec.json.encode(params, enc_hook=repr))
@@ -215,7 +234,7 @@ class Model:
 
     def _config(self) -> Json:
         """What shapes its replies. It holds no key and no address."""
-        config: Json = to_plain(self._plan((), {}).setup.to_dict(with_tools=False))
+        config: Json = to_plain(self._plan().setup.to_dict(with_tools=False))
         return config
 
     def _new_history(self, plan: Plan) -> History:

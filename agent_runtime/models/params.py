@@ -1,6 +1,7 @@
 """A request's settings, and how each reaches a body under a profile."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, TypedDict, cast, get_args
 
 import msgspec
@@ -8,7 +9,7 @@ from msgspec import Meta
 
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
-from agent_runtime.options import convert, merge, without_none
+from agent_runtime.options import check_keys, convert, merge, without_none
 from agent_runtime.protocols.profile import Effort, Profile
 
 Reasoning = Literal["off", "on", "minimal", "low", "medium", "high", "xhigh", "max"] | int
@@ -16,7 +17,7 @@ Warn = Callable[[str], None]
 
 
 class Params(TypedDict, total=False):
-    """Settings that layer as profile < model < request. None takes back what a lower layer set."""
+    """Settings that layer as profile < model < request. None takes back what the model set."""
 
     temperature: Annotated[float, Meta(ge=0)] | None
     top_p: Annotated[float, Meta(ge=0, le=1)] | None
@@ -36,12 +37,17 @@ class Params(TypedDict, total=False):
 
 SECRET_PARAMS = ("api_key", "extra_headers")
 
-_SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "seed", "stop", "presence_penalty", "frequency_penalty")
+SAMPLING = ("temperature", "top_p", "top_k", "max_tokens", "seed", "stop", "presence_penalty", "frequency_penalty")
 _BUDGETS: dict[str, int] = dict(zip(get_args(Effort), (1024, 2048, 8192, 16384, 24576, 30720), strict=True))
 
 
-def check_params(given: Mapping[str, Any], where: str) -> Params:
+def check_params(given: Mapping[str, Any], where: str, *, beside: Iterable[str] = ()) -> Params:
+    """`beside` are the caller's other keywords, which a misspelt one may have been meant for."""
+    check_keys(given, (*Params.__annotations__, *beside), where)
     given = {key: value for key, value in given.items() if value is not None or not key.startswith("extra_")}
+    for name, value in given.items():
+        if isinstance(value, float) and not math.isfinite(value):  # JSON would have it as null
+            raise UsageError(f"{where}: {name} must be a finite number, not {value}")
     setting = given.get("reasoning")
     if isinstance(setting, bool) or setting in ("none", 0):
         given["reasoning"] = "on" if setting is True else "off"
@@ -81,7 +87,7 @@ class Fields:
         self.max_tokens: int | None = self._values.get("max_tokens")
         sampling = {
             profile.renames.get(name, name): self._values[name]
-            for name in _SAMPLING
+            for name in SAMPLING
             if name in self._values and self.allows(name)
         }
         self.body = merge(merge(profile.body, switch), sampling)

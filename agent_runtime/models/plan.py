@@ -63,13 +63,14 @@ class Plan:
 
         self.key = (params.get("api_key") or "").strip() or None
         self.headers: dict[str, str] = without_none(params.get("extra_headers", {}))
-        for name, value in {"the API key": self.key or "", **self.headers}.items():
-            if not _HEADER_VALUE.fullmatch(value) or (name in self.headers and not _HEADER_NAME.fullmatch(name)):
+        headers = profile.headers | self.headers
+        for name, value in {"the API key": self.key or "", **headers}.items():
+            if not _HEADER_VALUE.fullmatch(value) or (name in headers and not _HEADER_NAME.fullmatch(name)):
                 raise UsageError(f"{name!r} holds a line break or another character that a header cannot have")
         in_urls = (secret for endpoint in model._endpoints for secret in url_secrets(endpoint.url))
         self.secrets = [
             self.key or "",
-            *header_secrets(profile.headers | self.headers),
+            *header_secrets(headers),
             *field_secrets(extra),
             *client_secrets(model._options["client"]),
             *in_urls,

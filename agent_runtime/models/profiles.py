@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+from msgspec.structs import replace
+
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
-from agent_runtime.options import convert, suggestion
+from agent_runtime.models.params import SAMPLING, check_params
+from agent_runtime.options import check_keys, convert, suggestion, without_none
 from agent_runtime.protocols import CODECS
 from agent_runtime.protocols.profile import Profile
 
@@ -28,6 +31,7 @@ _ALIASES = {
     "moonshot": "kimi",
     "google": "gemini",
 }
+_REFUSABLE = (*SAMPLING, "parallel_tool_calls", *(f"tool_choice:{k}" for k in ("auto", "none", "required", "named")))
 _OLLAMA_TAG = re.compile(r"(latest|instruct|text|\d[\d.x]*[bm])\b")  # as in mistral:7b, which names no provider
 
 
@@ -44,7 +48,9 @@ def providers() -> frozenset[str]:
 
 def split_name(name: str, *, has_address: bool) -> tuple[str, str]:
     """The provider, which is "" for a bare base URL, and the name that the server knows."""
-    if not isinstance(name, str) or not name.strip():
+    if not isinstance(name, str | None):
+        raise UsageError(f"a model's name must be text, such as 'openai:gpt-5', not {type(name).__name__}")
+    if not name or not name.strip():
         raise UsageError(NO_MODEL)
     prefix, colon, rest = name.partition(":")
     provider = _ALIASES.get(prefix.lower(), prefix.lower())
@@ -67,7 +73,26 @@ def find_profile(
     protocol = protocol or overrides.get("protocol") or _fields(**facts).get("protocol", "chat")
     if not isinstance(protocol, str) or protocol not in CODECS:
         raise UsageError(f"unknown protocol {protocol!r}. {suggestion(str(protocol), CODECS)}")
-    return convert({**_fields(protocol=protocol, **facts), **overrides, "protocol": protocol}, Profile, "profile")
+    profile = convert({**_fields(protocol=protocol, **facts), **overrides, "protocol": protocol}, Profile, "profile")
+    return _checked(profile) if overrides else profile
+
+
+def _checked(profile: Profile) -> Profile:
+    """Refuses what has the right type, but would be ignored or fail later."""
+    check_keys(profile.renames, SAMPLING, "profile.renames")
+    check_keys(profile.defaults, (*SAMPLING, "reasoning"), "profile.defaults")
+    for name in ("refuses", "refuses_while_reasoning", "refuses_with_budget"):
+        check_keys(getattr(profile, name), _REFUSABLE, f"profile.{name}")
+    for name in ("efforts", "think_tag"):
+        if not getattr(profile, name):
+            raise UsageError(f"profile.{name} must not be empty")
+    if profile.result_template and "{result}" not in profile.result_template:
+        raise UsageError("profile.result_template must hold {result}, or the model would never see one")
+    try:
+        re.compile(profile.call_id_pattern)
+    except re.error as error:
+        raise UsageError(f"profile.call_id_pattern is not a regular expression: {error}") from None
+    return replace(profile, defaults=without_none(check_params(profile.defaults, "profile.defaults")))
 
 
 def _fields(*, provider: str, protocol: str = "", model: str = "", url: str = "") -> Json:

@@ -7,9 +7,8 @@ import msgspec
 
 from agent_runtime.errors import ModelError
 from agent_runtime.models.endpoint import Endpoint
-from agent_runtime.models.exchange import read_all
 from agent_runtime.models.reply import MAX_REPLY_BYTES
-from agent_runtime.models.transport import Request, Transport
+from agent_runtime.models.transport import Request, Transport, read_all
 
 PATIENCE = 30.0  # seconds
 
@@ -44,7 +43,7 @@ async def fetch_token_count(transport: Transport, request: Request) -> int | Non
 async def _ask(transport: Transport, request: Request) -> Any:
     response = await transport.post(request)
     try:
-        return msgspec.json.decode(await read_all(response, MAX_REPLY_BYTES))
+        return msgspec.json.decode(await read_all(response.read, MAX_REPLY_BYTES))
     finally:
         if response.close:
             await response.close()

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
+from agent_runtime.dialects import Dialect
 from agent_runtime.errors import FatalError, UsageError
 from agent_runtime.messages import CHARS_PER_TOKEN, Message, ToolCall
 from agent_runtime.models.model import Model
@@ -29,14 +30,18 @@ class ScriptedModel(Model):
         script: Script,
         *,
         name: str = "scripted",
-        dialect: str | None = None,
+        dialect: str | Dialect | None = None,
         prices: Mapping[str, float] | None = None,
         max_retries: int = 0,
         **options: Any,
     ) -> None:
-        if isinstance(script, str):
-            raise UsageError("a script is a list of replies, or a function of the messages")
-        profile = {**(options.get("profile") or {}), "transport": "local", "base_url": "none", "needs_key": False}
+        if isinstance(script, list | tuple):
+            for number, line in enumerate(script, 1):
+                _as_reply(line, f"line {number} of the script")
+        elif not callable(script):
+            raise UsageError(f"a script is a list of replies, or a function of the messages, not {script!r:.80}")
+        if isinstance(profile := options.get("profile") or {}, Mapping):  # or else Model refuses it
+            profile = {**profile, "transport": "local", "base_url": "none", "needs_key": False}
         options.update(protocol="chat", profile=profile)
         super().__init__(name, dialect=dialect, prices=prices, max_retries=max_retries, **options)
         self._script = script
@@ -46,8 +51,19 @@ class ScriptedModel(Model):
         options: dict[str, Any] = {**self._options, **self._params, "dialect": self._dialect}
         return functools.partial(ScriptedModel, self._script, name=self._typed_name, **options), ()
 
-    def _with(self, **changes: Any) -> Self:
-        return type(self)(self._script, name=self._typed_name, **{**self._options, **self._params, **changes})
+    def _build(self, options: Mapping[str, Any]) -> Self:
+        return type(self)(self._script, name=self._typed_name, **options)
+
+
+def _as_reply(line: object, where: str) -> Message | Exception:
+    if isinstance(line, Message | Exception):
+        return line
+    if isinstance(line, str):
+        return Message("assistant", line)
+    calls = tuple(line) if isinstance(line, list | tuple) else (line,)
+    if not all(isinstance(call, ToolCall) for call in calls):
+        raise UsageError(f"{where} must be text, a ToolCall, a list of them, a Message or an error, not {line!r:.80}")
+    return Message("assistant", tool_calls=calls)
 
 
 class _ScriptedTransport(Transport):
@@ -64,13 +80,9 @@ class _ScriptedTransport(Transport):
         return self._script[turn]
 
     async def post(self, request: Request) -> Response:
-        line = await self._line(request.messages)
+        line = _as_reply(await self._line(request.messages), "what the script returns")
         if isinstance(line, Exception):
             raise line
-        if isinstance(line, str):
-            line = Message("assistant", line)
-        elif not isinstance(line, Message):
-            line = Message("assistant", tool_calls=(line,) if isinstance(line, ToolCall) else tuple(line))
         calls = [
             {
                 "id": c.id,

@@ -17,7 +17,7 @@ _Seconds = Annotated[float, Meta(gt=0)]
 class Timeouts(Struct, frozen=True, kw_only=True):
     """Seconds for one attempt. `first_token` covers the whole wait for a reply that is not streamed."""
 
-    connect: _Seconds = 20.0
+    connect: Annotated[_Seconds, Meta(le=86400)] = 20.0  # aiohttp cannot wait for ever
     first_token: _Seconds = 600.0
     idle: _Seconds = 300.0
     total: _Seconds = 3600.0
@@ -68,9 +68,20 @@ class Transport(ABC):
     async def is_alive(self, endpoint: Endpoint) -> bool:
         return True
 
+    async def served_names(self, request: Request) -> list[str]:
+        """The models that the request's server lists, if it does."""
+        return []
+
     def describe(self, request: Request) -> tuple[str, dict[str, str]]:
         """The URL and headers that `post` would use."""
         return request.endpoint.url, {}
+
+
+async def read_all(read: Callable[[], Awaitable[bytes]], limit: int) -> bytes:
+    body = bytearray()
+    while len(body) < limit and (data := await read()):
+        body += data
+    return bytes(body)
 
 
 def response_of(body: bytes) -> Response:

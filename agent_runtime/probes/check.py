@@ -41,7 +41,7 @@ class Report(Struct, frozen=True):
 
 async def check_model(model: Model) -> list[Report]:
     """One report for each replica. Fallbacks are left out, as they would hide a failure."""
-    model._require_key(model._plan((), {}))
+    model._require_key()
     return await asyncio.gather(*(_Check(model, endpoint).run() for endpoint in model._endpoints))
 
 
@@ -51,7 +51,6 @@ class _Check:
         if len(model._endpoints) > 1:
             changes["base_url"] = [{"url": endpoint.url, "name": endpoint.name}]
         self._model = model._with(max_retries=0, fallbacks=(), record_tokens=False, **changes)
-        self._model._warned = model._warned
         self._stream = model._stream
         self._replies: list[Message] = []
         self._findings: list[Finding] = []
@@ -67,7 +66,6 @@ class _Check:
     async def _ask(self, messages: Sequence[Message], *, tools: bool = False, **changes: Any) -> Message | ModelError:
         # A new model each time, so that no request waits out a pause that the server asked of an earlier one.
         model = self._model._with(**{"stream": self._stream, "max_tokens": self._max_tokens(tools), **changes})
-        model._warned = self._model._warned
         try:
             reply = await model.generate(messages, tools=[get_temperature] if tools else ())
         except ModelError as error:
@@ -94,7 +92,7 @@ class _Check:
         if isinstance(chosen, ModelError) and isinstance(other, ModelError):
             self._findings += await diagnose(self._model, chosen)
             return None
-        has_key = self._model._plan((), {}).key
+        has_key = self._model._plan().key
         self._findings += [
             Finding("reachable", "ok", "the model replies"),
             Finding("auth", "ok", "the key is accepted" if has_key else "no key was asked for"),

@@ -1,20 +1,13 @@
 """Why an endpoint gave no reply, and what to change."""
 
-import asyncio
 import re
 from typing import Any
 
-import aiohttp
-import msgspec
-
 from agent_runtime.errors import ErrorKind, ModelError, UsageError
-from agent_runtime.models.http import HttpTransport, _pools, _route
 from agent_runtime.models.model import Model
 from agent_runtime.models.transport import Request
 from agent_runtime.options import suggestion
 from agent_runtime.probes.findings import Finding
-
-MAX_LISTING_BYTES = 8 * 2**20
 
 _UNKNOWN_MODEL = re.compile(r"\bmodel\b.*\bnot (found|exist)|(unknown|invalid|no such|not a valid) model\b", re.I)
 _FIXES: dict[ErrorKind, str] = {
@@ -47,37 +40,21 @@ async def diagnose(model: Model, error: ModelError) -> list[Finding]:
     """For a model with one replica whose first request failed."""
     if error.kind == "unreachable":
         return [Finding("reachable", "fail", cause(error), fix_for(error))]
+    plan, endpoint = model._plan(), model._endpoints[0]
     if names_the_model(error):
-        listed = await _served_names(model)
-        nearest = suggestion(model._endpoints[0].name, listed) if listed else ""
+        listed = await model._transport.served_names(Request(endpoint, "/models", plan.key, plan.headers, b""))
+        nearest = suggestion(endpoint.name, listed) if listed else ""
         failure = Finding(
             "model", "fail", cause(error), f"give --model the name that is served. {nearest:.300}".strip()
         )
     elif error.kind == "auth" or error.status == 403:
-        sent = model._plan((), {}).key
-        fix = "use a key that is valid here" if sent else "no key was sent: name its variable with --api-key-env"
+        fix = "use a key that is valid here" if plan.key else "no key was sent: name its variable with --api-key-env"
         failure = Finding("auth", "fail", cause(error), fix)
     elif error.kind in ("not_found", "bad_reply") or error.status in (405, 501):
         failure = Finding("path", "fail", cause(error), await _other_route(model))
     else:
         failure = Finding("request", "fail", cause(error), fix_for(error))
     return [Finding("reachable", "ok", "the server takes connections"), failure]
-
-
-async def _served_names(model: Model) -> list[str]:
-    if not isinstance(model._transport, HttpTransport):
-        return []
-    plan, endpoint = model._plan((), {}), model._endpoints[0]
-    _, headers = model._transport.describe(Request(endpoint, "/models", plan.key, plan.headers, b""))
-    url, proxy = _route(endpoint, "/models")
-    try:
-        pool, body = await _pools.get(), b""
-        async with asyncio.timeout(5), pool.get(url, headers=headers, proxy=proxy, allow_redirects=False) as response:
-            while len(body) < MAX_LISTING_BYTES and (data := await response.content.readany()):
-                body += data
-        return [str(entry["id"]) for entry in msgspec.json.decode(body)["data"]]
-    except (aiohttp.ClientError, OSError, ValueError, LookupError, TypeError, RecursionError):
-        return []
 
 
 async def _other_route(model: Model) -> str:

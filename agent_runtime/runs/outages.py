@@ -10,6 +10,7 @@ from msgspec import Struct
 from agent_runtime.agent.steps import End
 from agent_runtime.errors import ModelError, RetryableError
 from agent_runtime.logs import log
+from agent_runtime.models.fleet import REQUESTS_OWN_FAULT
 from agent_runtime.models.model import Model
 from agent_runtime.runs.records import Record
 from agent_runtime.runs.store import Entry
@@ -100,14 +101,14 @@ class OutageWatch:
     async def _probe(self) -> ModelError | None:
         """The error, if neither the model nor a fallback can answer a trivial request."""
         errors: list[ModelError] = []
-        for model in (self._model(), *self._model()._fallbacks):
+        for model in self._model()._chain:
             try:
                 async with asyncio.timeout(PROBE_TIMEOUT):
-                    await _quick(model).generate("Reply with OK.")
+                    await model._for_probe().generate("Reply with OK.")
             except TimeoutError:
                 errors.append(RetryableError(f"{model.name}: no reply in {PROBE_TIMEOUT:g} s", kind="timeout"))
             except ModelError as error:
-                if error.kind in ("bad_request", "context_overflow"):
+                if error.kind in REQUESTS_OWN_FAULT:
                     return None
                 errors.append(error)
             except Exception:  # a scripted model that does not expect the question
@@ -115,12 +116,3 @@ class OutageWatch:
             else:
                 return None
         return errors[0]
-
-
-def _quick(model: Model) -> Model:
-    """The model with one try and a short reply. It shares the transport and the rate limits."""
-    quick = object.__new__(type(model))
-    vars(quick).update(vars(model))
-    quick._max_retries, quick._fallbacks, quick._plans, quick._record_tokens = 0, [], {}, False
-    quick._params = {**model._params, "max_tokens": 16, "reasoning": None, "tool_choice": None}
-    return quick
