@@ -1,20 +1,23 @@
 import json
 import os
+import pkgutil
 import random
 import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from conftest import needs_module
 
-from agent_runtime import Episode, UsageError
+from agent_runtime import Episode, UsageError, scorers
 from agent_runtime.agent.steps import End
-from agent_runtime.scorers import algebra, answers
+from agent_runtime.scorers import Judge, algebra, answers
 from agent_runtime.scorers.algebra import math
 from agent_runtime.scorers.answers import choice, exact, f1, gaia, includes, regex
+from agent_runtime.scorers.loading import load_scorers
 from agent_runtime.scorers.numbers import numeric
 
 IN_PROCESS = [exact, f1, includes, regex, choice, gaia, numeric]
@@ -30,6 +33,24 @@ def answered(answer, target, **metadata):
 def wrong_cases(scorer, cases, **metadata):
     scored = [(case, scorer(answered(*case[:2], **metadata))) for case in cases]
     return [(case, score) for case, score in scored if score.value != pytest.approx(float(case[2]))]
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [(3, "a scorer is a function"), (Path("own.py"), "such as 'exact'"), ([None], "not None"), (Judge, "is a class")],
+)
+def test_what_is_no_scorer_is_refused(given, said):
+    with pytest.raises(UsageError, match=said):
+        load_scorers(given)
+
+
+def test_a_rubric_is_text():
+    with pytest.raises(UsageError, match="rubric must be a str"):
+        Judge("openai:gpt-5", rubric=Path("rubric.md"))
+
+
+def test_no_scorer_hides_a_module():
+    assert not {*scorers.__all__} & {module.name for module in pkgutil.iter_modules(scorers.__path__)}
 
 
 def test_exact():

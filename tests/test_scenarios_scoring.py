@@ -8,8 +8,8 @@ import pytest
 
 from agent_runtime import Episode, Message, ToolCall, ToolSpec, Turn, Usage, UsageError
 from agent_runtime.agent.steps import End
-from agent_runtime.scorers.calls import _pairs, calls, ordered_calls
 from agent_runtime.scorers.expectations import expect
+from agent_runtime.scorers.tool_calls import _pairs, calls, ordered_calls
 
 reply = functools.partial(Message, "assistant", turn=Turn(model="m", stop_reason="stop", usage=Usage()))
 FIND, PAY = ToolCall("find", {"city": "Oslo"}), ToolCall("pay", {"sum": 1, "to": {"id": 7, "tags": ["a"]}})

@@ -2,10 +2,10 @@
 
 from agent_runtime.scorers.algebra import math
 from agent_runtime.scorers.answers import choice, exact, f1, gaia, includes, regex
-from agent_runtime.scorers.calls import calls, ordered_calls
 from agent_runtime.scorers.expectations import expect
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.numbers import numeric
+from agent_runtime.scorers.tool_calls import calls, ordered_calls
 
 __all__ = [
     "Judge",

@@ -7,7 +7,7 @@ from agent_runtime.agent.patterns import mismatches
 from agent_runtime.agent.scenario import Expectations, read_expectations, read_script
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
-from agent_runtime.scorers.calls import calls_made, listing, missing
+from agent_runtime.scorers.tool_calls import calls_made, listing, missing
 
 
 def expect(episode: Episode) -> Score:

@@ -10,6 +10,7 @@ from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, Usage
 from agent_runtime.models.model import Model, as_model
+from agent_runtime.options import check_types
 
 RUBRIC = """\
 You grade an answer against a reference. The answer is correct if it commits to what the reference says, in any \
@@ -32,6 +33,7 @@ class Judge:
     """Asks `model` to grade an episode's answer by `rubric`, or with `transcript` everything that the agent did."""
 
     def __init__(self, model: Model | str, *, rubric: str | None = None, transcript: bool = False) -> None:
+        check_types(str, rubric=rubric)
         if rubric is not None and not rubric.strip():
             raise UsageError("the judge's rubric is empty")
         self.model = as_model(model)

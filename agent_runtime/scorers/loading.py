@@ -32,10 +32,12 @@ _NAME = r"[^\W\d][\w-]{0,63}"
 
 def load_scorers(given: Scorers, judge: Callable[[], Judge] | None = None) -> dict[str, Scorer]:
     """By the names that their scores get. A text is `[NAME=]SCORER`: a built-in one, or `FILE.py[:FUNCTION]`."""
-    listed = [given] if isinstance(given, str) or callable(given) else given
+    listed = [given] if isinstance(given, str) or callable(given) or not isinstance(given, Iterable) else given
     named: dict[str, Scorer] = {}
     load = functools.cache(import_file)  # once for all the scorers in a file
     for name, source in listed.items() if isinstance(listed, Mapping) else ((None, source) for source in listed):
+        if not (isinstance(source, str) or callable(source)):
+            raise UsageError(f"a scorer is a function, or a text such as 'exact' or 'FILE.py', not {source!r:.80}")
         if isinstance(source, str) and (parts := re.fullmatch(rf"({_NAME})=(.+)", source)):
             name, source = parts[1], parts[2]
         own_name, scorer = _find(source, judge, load) if isinstance(source, str) else (_name_of(source), source)
@@ -73,9 +75,11 @@ def _name_of(scorer: object) -> str:
 def _check(name: str, scorer: Any) -> None:
     if not re.fullmatch(_NAME, str(name)):
         raise UsageError(f"{name!r} cannot name a score; pass the scorers as a dict, as in {{'short': lambda e: ...}}")
+    if inspect.isclass(scorer):
+        raise UsageError(f"the scorer {name!r} is a class; pass an instance, as in {scorer.__name__}(...)")
     try:
         inspect.signature(scorer).bind(None)
-    except TypeError:
+    except (TypeError, ValueError):
         raise UsageError(f"the scorer {name!r} must be a function that takes an episode and nothing else") from None
 
 
