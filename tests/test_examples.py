@@ -10,6 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
+from conftest import needs_module
 from fake_server import chat
 from test_bfcl import right_calls
 
@@ -130,13 +131,31 @@ def test_gaia(follow, server, gaia):
     assert [(e.task["metadata"], e.scores["gaia"]) for e in Run("runs/gaia")] == [({"level": 2}, 1), ({"level": 1}, 0)]
 
 
+@pytest.mark.slow
+def test_gaia_in_parquet_gives_the_same_tasks(script, gaia, capsys):
+    needs_module("pyarrow")
+    from pyarrow import Table, parquet
+
+    script("examples/gaia/tasks.py", gaia)
+    expected, lines = capsys.readouterr().out, gaia / "metadata.jsonl"
+    questions = [json.loads(line) for line in lines.read_bytes().splitlines() if line.strip()]
+    parquet.write_table(Table.from_pylist(questions), gaia / "metadata.parquet")
+    lines.unlink()
+    script("examples/gaia/tasks.py", gaia)
+    assert capsys.readouterr().out == expected and expected.count("\n") == 2
+
+
 def test_the_wrong_folder_gets_one_line(script, gaia, capsys):
+    (gaia.parent / "BFCL_v4_simple_python.json").write_text("[]")
+    (gaia.parent / "possible_answer").mkdir()
+    (gaia.parent / "possible_answer/BFCL_v4_simple_python.json").write_text("[]")
     with (gaia / "metadata.jsonl").open("a") as file:
         file.write('\n{"task_id": "c"}')
     for path, folder, cause in [
         ("examples/gaia/tasks.py", gaia, "line 4: 'Question' is missing"),
         ("examples/gaia/tasks.py", gaia.parent, "there is no"),
         ("examples/bfcl/tasks.py", gaia, "BFCL_v4_simple_python.json"),
+        ("examples/bfcl/tasks.py", gaia.parent, "does not have BFCL's layout"),
     ]:
         with pytest.raises(SystemExit, match="2"):
             script(path, folder)

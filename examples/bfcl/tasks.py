@@ -74,6 +74,8 @@ def main() -> None:
         parser.error(str(error))
     except KeyError as error:
         parser.error(f"{options.data} does not have BFCL's layout: {error} is missing")
+    except (TypeError, IndexError) as error:
+        parser.error(f"{options.data} does not have BFCL's layout: {error}")
     for task in sample(groups, options.sample, options.seed) if options.sample else itertools.chain(*groups):
         print(json.dumps(task))
 

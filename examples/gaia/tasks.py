@@ -2,7 +2,7 @@
 
     python examples/gaia/tasks.py FOLDER > tasks.jsonl
 
-FOLDER holds the attachments and metadata.jsonl (task_id, Question, Level, Final answer, file_name).
+FOLDER holds the attachments and metadata.parquet or metadata.jsonl (task_id, Question, Level, Final answer, file_name).
 """
 
 import argparse
@@ -19,16 +19,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    path, tasks = folder / "metadata.jsonl", []
-    if not path.is_file():
-        parser.error(f"there is no {path}")
-    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+    if (path := folder / "metadata.jsonl").is_file():
+        rows, unit = path.read_bytes().splitlines(), "line"
+    elif (path := folder / "metadata.parquet").is_file():
         try:
-            tasks += [as_task(json.loads(line), folder)] if line.strip() else []
+            import pyarrow.parquet
+
+            rows, unit = [json.dumps(row) for row in pyarrow.parquet.read_table(path).to_pylist()], "row"
+        except (ImportError, OSError, ValueError) as error:
+            parser.error(f"{path} cannot be read: {error}")
+    else:
+        parser.error(f"there is no metadata.parquet or metadata.jsonl in {folder}")
+    tasks = []
+    for number, row in enumerate(rows, 1):
+        try:
+            tasks += [as_task(json.loads(row), folder)] if row.strip() else []
         except KeyError as error:
-            parser.error(f"{path}, line {number}: {error} is missing")
+            parser.error(f"{path}, {unit} {number}: {error} is missing")
         except (ValueError, TypeError) as error:
-            parser.error(f"{path}, line {number}: it is not a question as a JSON object in UTF-8: {error}")
+            parser.error(f"{path}, {unit} {number}: it is not a question as a JSON object in UTF-8: {error}")
     for task in tasks:
         print(json.dumps(task))
 
