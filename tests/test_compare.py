@@ -6,7 +6,8 @@ import pytest
 from test_report import HOSTILE, cli, markdown_texts, stored  # noqa: F401
 
 from agent_runtime import UsageError
-from agent_runtime.evals import Flip, compare
+from agent_runtime.evals import compare
+from agent_runtime.evals.comparisons import Flip
 
 
 def runs(folder, a, b):
@@ -22,17 +23,19 @@ def test_runs_are_paired_by_id_whatever_their_order(tmp_path, cli):  # noqa: F81
     score = found.scores["exact"]
     assert (score.scored.a.mean, score.scored.b.mean) == pytest.approx((21 / 30, 29 / 30))
     assert score.scored.difference.mean == pytest.approx(8 / 30) and score.scored.difference.low > 0
-    assert score.scored.p == pytest.approx(2 * 11 / 1024)  # 9 of 10 flips one way
-    assert score.fell == [Flip("t29", 1, 0)] and [flip.task for flip in score.rose] == [f"t{n}" for n in range(9)]
+    assert score.scored.p_value == pytest.approx(2 * 11 / 1024)  # 9 of 10 flips one way
+    assert score.fell == [Flip(task="t29", a=1, b=0)] and [flip.task for flip in score.rose] == [
+        f"t{n}" for n in range(9)
+    ]
     back = compare(*reversed(folders)).scores["exact"].scored
-    assert (back.p, back.difference.high) == pytest.approx((score.scored.p, -score.scored.difference.low))
+    assert (back.p_value, back.difference.high) == pytest.approx((score.scored.p_value, -score.scored.difference.low))
     out = cli("compare", *folders, "--flips", 2)[1]
     assert "B is higher; 9 tasks rose and 1 fell." in out and "t1 " in out and "t2 " not in out
 
 
 def test_a_run_does_not_differ_from_itself_and_rounding_is_no_flip(tmp_path):
     score = compare(*runs(tmp_path, {"x": [0.1, 0.2], "y": [1]}, {"x": [0.15], "y": [1, 1]})).scores["exact"]
-    assert (score.rose, score.fell, score.scored.p, score.scored.difference.mean) == ([], [], 1, 0)
+    assert (score.rose, score.fell, score.scored.p_value, score.scored.difference.mean) == ([], [], 1, 0)
     assert score.scored.difference.low < -0.5  # two tasks prove little
 
 
@@ -90,5 +93,5 @@ def test_every_format_keeps_text_plain(tmp_path, cli):  # noqa: F811
     assert not any(sign in text for sign in "\x1b\x9b\u202e\r" for text in texts.values())
     assert {"-1.000", "0.0312", HOSTILE[4]} <= {*markdown_texts(texts["markdown"])}
     rows = list(csv.DictReader(io.StringIO(texts["csv"])))
-    assert (float(rows[0]["difference"]), float(rows[0]["p"])) == (-1, 2 / 64)
+    assert (float(rows[0]["difference"]), float(rows[0]["p_value"])) == (-1, 2 / 64)
     assert "'=HYPERLINK(1)" in [row["task"] for row in rows]

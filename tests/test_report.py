@@ -8,13 +8,14 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from agent_runtime import Agent, ScriptedModel, ToolCall, UsageError, fork_run, run_batch, tool
+from agent_runtime import Agent, ScriptedModel, ToolCall, UsageError, fork_run, run_batch, run_batch_sync, tool
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import End
 from agent_runtime.cli import main
 from agent_runtime.errors import FatalError
-from agent_runtime.evals import EpisodeCounts, report
+from agent_runtime.evals import report
+from agent_runtime.evals.outcomes import EpisodeCounts
 from agent_runtime.messages import Message, Usage
 from agent_runtime.runs.writer import RunWriter
 
@@ -71,14 +72,14 @@ def test_tasks_weigh_the_same_and_more_rollouts_are_not_more_tasks(tmp_path):
     once = report(stored(tmp_path / "a", {"x": [1], "y": [0]})).scores["exact"]
     often = report(stored(tmp_path / "b", {"x": [1] * 9, "y": [0]})).scores["exact"]
     assert once.scored == often.scored == often.with_missing
-    assert (once.scored.mean, once.scored.tasks, once.missing, once.passes) == (0.5, 2, 0, [])
+    assert (once.scored.mean, once.scored.tasks, once.missing, once.pass_rates) == (0.5, 2, 0, [])
 
 
 def test_missing_episodes_are_shown_apart_with_the_score_both_ways(tmp_path, cli):
     judged, broken = Score(1, usage=Usage(cost=0.25)), Score(None, error="no verdict", usage=Usage(cost=0.5))
     run = stored(tmp_path, {"a": [judged, "failed"], "b": [1, 0], "c": [broken, None], "d": ["running"]})
     found = report(run)
-    assert found.episodes == EpisodeCounts(total=7, completed=5, limit=0, failed=1, unfinished=1, not_begun=0)
+    assert found.episodes == EpisodeCounts(total=7, completed=5, limit=0, failed=1, running=1, not_begun=0)
     score = found.scores["exact"]
     assert (score.scored.mean, score.scored.tasks, score.with_missing.mean, score.with_missing.tasks) == (
         0.75,
@@ -95,19 +96,50 @@ def test_missing_episodes_are_shown_apart_with_the_score_both_ways(tmp_path, cli
 
 def test_pass_rates_use_the_tasks_that_have_enough_rollouts(tmp_path):
     run = stored(tmp_path, {"a": [1, 0, 0.5], "b": [1, 1, "failed"]})
-    rates = [(rate.k, rate.any.mean, rate.all.mean, rate.any.tasks) for rate in report(run).scores["exact"].passes]
+    rates = [(rate.k, rate.any.mean, rate.all.mean, rate.any.tasks) for rate in report(run).scores["exact"].pass_rates]
     assert rates == [pytest.approx(row) for row in [(1, 2 / 3, 2 / 3, 2), (2, 5 / 6, 0.5, 2), (3, 1, 0, 1)]]
-    [rate] = report(run, k=[2], pass_score=0.5).scores["exact"].passes
+    [rate] = report(run, k=2, min_score=0.5).scores["exact"].pass_rates
     assert rate.all.mean == pytest.approx(2 / 3)
     with pytest.raises(UsageError, match="pass@4 needs 4 rollouts"):
         report(run, k=[4])
+
+
+def test_what_passes_is_set_for_every_score_or_by_name(tmp_path, cli):
+    scorers = {"low": lambda episode: 0.4, "high": lambda episode: 0.8}
+    run = run_batch_sync(ScriptedModel(["a"]), ["Go."], out=tmp_path, rollouts=2, score=scorers)
+    for flags, min_score, rates in [
+        ([], None, [0, 0]),
+        (["0.5"], 0.5, [0, 1]),
+        (["low=0.4"], {"low": 0.4}, [1, 0]),
+        (["low=0.4", "high=0.8"], {"low": 0.4, "high": 0.8}, [1, 1]),
+    ]:
+        printed = json.loads(cli("report", tmp_path, "--json", *(f"--min-score={flag}" for flag in flags))[1])["scores"]
+        assert [printed[name]["pass_rates"][0]["any"]["mean"] for name in scorers] == rates
+        assert [report(run, min_score=min_score).scores[name].pass_rates[0].any.mean for name in scorers] == rates
+    assert cli("report", tmp_path, "--fail-under=low=0.4", "--fail-under=high=0.9")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"score": [len]}, "score takes one str or a list"),
+        ({"by": 3}, "by takes one str or a list"),
+        ({"k": "2"}, "k takes one int or a list"),
+        ({"k": [2, -1]}, "above 0, not -1"),
+        ({"min_score": "0.5"}, "must be a number"),
+        ({"min_score": {"exakt": 1}}, "Did you mean 'exact'"),
+    ],
+)
+def test_mistakes_in_python_are_usage_errors(tmp_path, options, said):
+    with pytest.raises(UsageError, match=said):
+        report(stored(tmp_path, {"a": [1]}), **options)
 
 
 def test_unbounded_scores(tmp_path, cli):
     run = stored(tmp_path, {"a": [-4, 8], "b": [6], "c": [float("inf")], "d": [float("nan")]})
     score = report(run).scores["exact"]
     assert (score.scored.mean, score.with_missing.mean, score.missing_as, score.unscored) == (4, 0, -4, 2)
-    assert score.passes == [] and report(run, pass_score=7).scores["exact"].passes[0].any.mean == 0.25
+    assert score.pass_rates == [] and report(run, min_score=7).scores["exact"].pass_rates[0].any.mean == 0.25
     status, _, err = cli("report", run, "--fail-under=-10")
     assert status == 1 and "can be negative" in err
 
@@ -152,7 +184,7 @@ async def test_a_batch_is_summarised_without_reading_a_step(tmp_path):
     with sqlite3.connect(tmp_path / "run.sqlite") as connection:
         connection.execute("DROP TABLE steps")
     found = report(run)
-    assert (found.models, found.tools, found.scores) == (["scripted"], {"lookup": 4}, {})
+    assert (found.models, found.tools_called, found.scores) == (["scripted"], {"lookup": 4}, {})
     assert (found.episodes.completed, found.episodes.failed, sorted(found.stop_reasons.values())) == (4, 2, [2, 4])
     assert (found.measures["turns"].mean, found.measures["tool_errors"].total) == (2, 2)
     assert found.measures["tool_errors"].median == 0.5 and found.measures["tool_errors"].p95 == 1
@@ -192,7 +224,9 @@ async def test_sampling_until_enough_pass_is_no_evaluation(tmp_path):
         ([Score(None, error="x")], "0", 1, "has scored no episode"),
         ([None], "0", 2, "needs a score"),
         ([1], "exakt=0.5", 2, "Did you mean 'exact'?"),
-        ([1], "nan", 2, "takes a number"),
+        ([1], "nan", 2, "must be a number"),
+        ([1], "high", 2, "takes one number, or NAME=NUMBER"),
+        ([None], "exact=0", 2, "needs a score"),
     ],
 )
 def test_the_gate(tmp_path, cli, outcomes, bar, status, said):

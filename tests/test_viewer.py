@@ -17,6 +17,7 @@ from agent_runtime import Agent, Episode, Image, Message, Run, ScriptedModel, St
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import ChildStep, End, View
 from agent_runtime.dialects import registered_dialects
+from agent_runtime.messages import Turn, Usage
 from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training import export_run
 from agent_runtime.viewer.overview import BINS, histogram
@@ -103,6 +104,24 @@ async def test_the_table_searches_filters_and_sorts(tmp_path, viewer):
     assert (unscorable["scores"], unscored["scores"], unscored["prompt"]) == ({"exact": None}, {}, "in parts")
 
 
+async def test_metadata_a_prompt_in_parts_and_a_score_that_does_not_apply(tmp_path, viewer):
+    with contextlib.closing(RunWriter(tmp_path, {"source": "import"})) as writer:
+        task = writer.task({"id": "t", "prompt": ["Look", {"type": "text", "text": "here"}]})
+        for metadata in ({}, {"trial": 2**60 + 1, "Host": "Ångström"}):
+            entry = writer.begin(task, episode := Episode(metadata=metadata))
+            turn = Turn(model=None, stop_reason="stop", usage=Usage())
+            for step in (Message("user", "Look"), Message("assistant", "Seen.", turn=turn), End("completed", "stop")):
+                writer.append(entry, episode, step)
+            writer.score(entry, "expect", Score(None, "the task has no `expect`"))
+    get = await viewer(tmp_path)
+    [row] = (await get("episodes", search="ångs"))["rows"]
+    assert (row["rollout"], row["prompt"], row["scores"]) == (1, "Look here", {})
+    assert (await get("episodes", search="Host"))["total"] == 0
+    shown = await get("episode", episode=row["number"])
+    assert (shown["model"], shown["metadata"]) == (None, [["trial", str(2**60 + 1)], ["Host", "Ångström"]])
+    assert (await get("facts"))["models"] == [] and (await get("transcript", episode=1))["refusal"] is None
+
+
 async def test_pages_and_neighbours_follow_the_selection(tmp_path, viewer):
     get = await viewer(stored(tmp_path, {f"t{n}": [n / 100, "failed"] for n in range(60)}))
     selection = {"status": "completed", "sort": "score:exact", "down": "true"}
@@ -164,9 +183,9 @@ async def test_a_transcript_that_export_refuses_is_still_whole(tmp_path, viewer)
     assert "".join(piece["text"] for piece in shown["pieces"]) == next(iter(Run(tmp_path))).transcript()
 
 
-def written(folder, *steps):
+def written(folder, *steps, **metadata):
     with contextlib.closing(RunWriter(folder, {"source": "import"})) as writer:
-        entry = writer.begin(writer.task({"id": "t", "prompt": "p"}), episode := Episode())
+        entry = writer.begin(writer.task({"id": "t", "prompt": "p"}), episode := Episode(metadata=metadata))
         for step in steps:
             writer.append(entry, episode, step)
     return folder

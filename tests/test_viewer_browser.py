@@ -72,7 +72,7 @@ async def test_reading_runs(tmp_path, viewer):  # noqa: F811
         await press("Escape")
         await shows("a.row").to_have_count(3)
 
-        written(tmp_path / "a", Message("user", "p"), End("limit", "max_turns"))
+        written(tmp_path / "a", Message("user", "p"), End("limit", "max_turns"), trial="seventh")
         await shows("[aria-label='Any stop reason']").to_contain_text("max_turns")  # without a reload
 
         held = asyncio.Queue()
@@ -100,6 +100,9 @@ async def test_reading_runs(tmp_path, viewer):  # noqa: F811
         before = await page.evaluate("scrollY")
         await press("n")  # to the nearest turn, which is in the second column
         assert await page.evaluate("scrollY") == pytest.approx(before + 10, abs=1)
+
+        await page.goto(f"{address}#/episode?run=a&episode=62")
+        await shows(".side .card:has-text('Metadata') dd").to_have_text("seventh")
 
         await page.goto(f"{address}#/episode?run=long&episode=1")
         await shows(".outline button span").to_have_text(["read", "ask", "read", "read", "reply"])

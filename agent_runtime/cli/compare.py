@@ -9,7 +9,7 @@ from agent_runtime import evals
 from agent_runtime.cli.figures import UNKNOWN, counted, counts_text, interval_text, mean_text, measure_text, score_text
 from agent_runtime.cli.tables import Block, Format, Table, chosen_format, show
 from agent_runtime.errors import UsageError
-from agent_runtime.evals import Comparison, Difference, ScoreComparison
+from agent_runtime.evals.comparisons import Comparison, Difference, ScoreComparison
 from agent_runtime.evals.statistics import TAIL, rounded
 
 
@@ -36,7 +36,7 @@ def compare(
     format = chosen_format(format, json=json)
     if flips < 0:
         raise UsageError(f"--flips takes a number of tasks, not {flips}")
-    result = evals.compare(a, b, score=score or ())
+    result = evals.compare(a, b, score=score)
     show(format, result, _blocks(result, flips), _rows(result), result.warnings)
 
 
@@ -69,10 +69,10 @@ def _blocks(result: Comparison, flips: int) -> Iterator[Block]:
 def _cells(found: Difference | None) -> list[str]:
     if found is None:
         return [UNKNOWN] * 5 + ["0"]
-    p = UNKNOWN if found.p is None else "<0.0001" if found.p < 1e-4 else f"{found.p:.4f}"
-    change = found.difference
+    change, p = found.difference, found.p_value
+    p_text = UNKNOWN if p is None else "<0.0001" if p < 1e-4 else f"{p:.4f}"
     means = [mean_text(found.a), mean_text(found.b), mean_text(change, "+")]
-    return [*means, interval_text(change, "+"), p, f"{change.tasks:,}"]
+    return [*means, interval_text(change, "+"), p_text, f"{change.tasks:,}"]
 
 
 def _verdict(score: ScoreComparison) -> str:
@@ -85,18 +85,18 @@ def _verdict(score: ScoreComparison) -> str:
 
 
 def _finding(found: Difference | None) -> str:
-    if found is None or found.p is None or found.p >= 2 * TAIL:
+    if found is None or found.p_value is None or found.p_value >= 2 * TAIL:
         return "no difference is shown"
     return f"B is {'higher' if found.difference.mean > 0 else 'lower'}"
 
 
 def _rows(result: Comparison) -> Iterator[Sequence[object]]:
-    yield "name", "statistic", "task", "a", "b", "difference", "low", "high", "tasks", "p"
+    yield "name", "statistic", "task", "a", "b", "difference", "low", "high", "tasks", "p_value"
     blank = (None,) * 4
     for name, score in result.scores.items():
         for kind, found in (("scored", score.scored), ("with_missing", score.with_missing)):
             if found:
-                yield name, kind, "", found.a.mean, found.b.mean, *astuple(found.difference), found.p
+                yield name, kind, "", found.a.mean, found.b.mean, *astuple(found.difference), found.p_value
         yield name, "missing", "", *score.missing, None, *blank
         for flip in (*score.fell, *score.rose):
             yield name, "flip", flip.task, flip.a, flip.b, rounded(flip.b - flip.a), *blank

@@ -1,6 +1,7 @@
 """How `report` and `compare` write numbers."""
 
-from agent_runtime.evals import EpisodeCounts, Estimate
+from agent_runtime.evals import Estimate
+from agent_runtime.evals.outcomes import EpisodeCounts
 from agent_runtime.runs.progress import dollars
 
 UNKNOWN = "–"
@@ -40,7 +41,7 @@ def counts_text(counts: EpisodeCounts) -> str:
 
 
 def unfinished(counts: EpisodeCounts) -> dict[str, int]:
-    return {"failed": counts.failed, "unfinished": counts.unfinished, "not begun": counts.not_begun}
+    return {"failed": counts.failed, "unfinished": counts.running, "not begun": counts.not_begun}
 
 
 def parts_text(parts: dict[str, int]) -> str:

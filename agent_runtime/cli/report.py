@@ -1,6 +1,5 @@
 """`agent-runtime report`."""
 
-import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,8 +13,10 @@ from agent_runtime.cli.figures import counted, interval_text, mean_text, measure
 from agent_runtime.cli.tables import Block, Format, Table, chosen_format, one_line, show
 from agent_runtime.cli.terminal import say
 from agent_runtime.errors import UsageError
-from agent_runtime.evals import Estimate, Report, ScoreReport
-from agent_runtime.evals.outcomes import chosen
+from agent_runtime.evals import Estimate, Report
+from agent_runtime.evals.outcomes import thresholds
+from agent_runtime.evals.reports import ScoreReport
+from agent_runtime.options import score_bounds
 from agent_runtime.runs.progress import dollars
 
 MAX_LISTED = 12
@@ -28,7 +29,7 @@ def report(
     score: list[str] | None = None,
     by: list[str] | None = None,
     k: list[int] | None = None,
-    pass_score: float | None = None,
+    min_score: list[str] | None = None,
     fail_under: list[str] | None = None,
     format: Format | None = None,
     json: bool = False,
@@ -40,34 +41,24 @@ def report(
         score: Only this score. Repeatable.
         by: Break the scores down by this field of the tasks. Repeatable.
         k: The k of pass@k and pass^k (default 1, 2, 4… up to the rollouts). Repeatable.
-        pass_score: The least score that passes (default 1).
-        fail_under: Exit with 1 if a score is under this, as 0.8 or NAME=0.8. Episodes without a score count as 0.
-            Repeatable.
+        min_score: What passes for pass@k, as a number for every score (default 1), or as NAME=NUMBER. Repeatable.
+        fail_under: Exit with 1 if a mean is under this, as a number for every score, or as NAME=NUMBER. Episodes
+            without a score count as 0. Repeatable.
         format: How to print it (default text).
         json: The same as --format json.
     """
-    format, gates = chosen_format(format, json=json), [_gate(text) for text in fail_under or ()]
-    result = evals.report(folder, score=score or (), by=by or (), k=k or (), pass_score=pass_score)
-    if gates and not result.scores:
+    format, gate = chosen_format(format, json=json), score_bounds(fail_under, "--fail-under")
+    result = evals.report(folder, score=score, by=by, k=k, min_score=score_bounds(min_score, "--min-score"))
+    if fail_under and not result.scores:
         raise UsageError(f"--fail-under needs a score, and {folder} has none; add one with `agent-runtime score`")
-    bars = [(name, bar) for names, bar in gates for name in chosen(names, [*result.scores], "this report")]
+    bars = thresholds(gate, [*result.scores], "--fail-under")
     try:
         show(format, result, _blocks(result), _rows(result), result.warnings)
         sys.stdout.flush()
     except BrokenPipeError:  # `| head` must not open the gate
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    verdicts = [_passes(result, name, bar) for name, bar in bars]
+    verdicts = [_passes(result, name, bar) for name, bar in bars.items()]
     return int(not all(verdicts))
-
-
-def _gate(text: str) -> tuple[list[str], float]:
-    name, _, number = text.rpartition("=")
-    try:
-        if math.isfinite(bar := float(number)):
-            return [name] if name else [], bar
-    except ValueError:
-        pass
-    raise UsageError(f"--fail-under takes a number, as in 0.8 or exact=0.8, not {text!r}")
 
 
 def _passes(result: Report, name: str, bar: float) -> bool:
@@ -122,7 +113,7 @@ def _blocks(result: Report) -> Iterator[Block]:
 def _details(name: str, score: ScoreReport) -> Iterator[Table]:
     yield Table(
         [name, "pass@k", "95% interval", "pass^k", "95% interval", "tasks"],
-        [[f"k = {rate.k}", *_cells(rate.any)[:2], *_cells(rate.all)] for rate in score.passes],
+        [[f"k = {rate.k}", *_cells(rate.any)[:2], *_cells(rate.all)] for rate in score.pass_rates],
     )
     extra = [f"missing as {score.missing_as:g}"] if score.missing else []
     for field in dict.fromkeys(group.field for group in score.groups):
@@ -144,7 +135,7 @@ def _totals(result: Report) -> dict[str, str]:
     costs = [("the agent", usage.cost), *((f"scoring {name}", score.cost) for name, score in result.scores.items())]
     return {
         "Stop reasons": _commonest(result.stop_reasons),
-        "Episodes that called": _commonest(result.tools),
+        "Episodes that called": _commonest(result.tools_called),
         "Tokens spent": figures.parts_text({name: count or 0 for name, count in tokens.items()}),
         "Cost": ", ".join(f"{dollars(cost)} for {name}" for name, cost in costs if cost is not None),
     }
@@ -160,7 +151,7 @@ def _rows(result: Report) -> Iterator[Sequence[object]]:
     yield "section", "name", "statistic", "field", "group", "value", "low", "high", "tasks"
     for name, score in result.scores.items():
         estimates = [("scored", "", "", score.scored), ("with_missing", "", "", score.with_missing)]
-        for rate in score.passes:
+        for rate in score.pass_rates:
             estimates += [(f"pass@{rate.k}", "", "", rate.any), (f"pass^{rate.k}", "", "", rate.all)]
         for group in score.groups:
             estimates += [(kind, group.field, group.value, getattr(group, kind)) for kind in ("scored", "with_missing")]
@@ -170,5 +161,5 @@ def _rows(result: Report) -> Iterator[Sequence[object]]:
     for name, spread in result.measures.items():
         yield from (("measure", name, kind, "", "", value, None, None, None) for kind, value in asdict(spread).items())
     totals = {"episodes": asdict(result.episodes), "usage": asdict(result.usage)}
-    for section, counts in (totals | {"stop_reason": result.stop_reasons, "tool": result.tools}).items():
+    for section, counts in (totals | {"stop_reason": result.stop_reasons, "tool": result.tools_called}).items():
         yield from ((section, name, "total", "", "", count, None, None, None) for name, count in counts.items())

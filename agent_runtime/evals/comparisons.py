@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -12,19 +11,19 @@ from agent_runtime.errors import UsageError
 from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, chosen, outcomes_of
 from agent_runtime.evals.statistics import DIGITS, Bounds, Estimate, estimate, mean, p_value, rounded
 from agent_runtime.runs.changes import _differences
-from agent_runtime.runs.run import Run
+from agent_runtime.runs.run import RunLike
 
 
 class Difference(Struct, frozen=True, kw_only=True):
-    """Both runs on the same tasks. `difference` is B minus A, and `p` tests whether it is 0."""
+    """Both runs on the same tasks. `difference` is B minus A, and `p_value` tests whether it is 0."""
 
     a: Estimate
     b: Estimate
     difference: Estimate
-    p: float | None
+    p_value: float | None
 
 
-class Flip(Struct, frozen=True):
+class Flip(Struct, frozen=True, kw_only=True):
     """A task whose mean score is not the same in both runs."""
 
     task: str
@@ -69,10 +68,10 @@ _Shared = dict[str, tuple[_Task, _Task]]
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def compare(a: Run | str | Path, b: Run | str | Path, *, score: str | Sequence[str] = ()) -> Comparison:
+def compare(a: RunLike, b: RunLike, *, score: str | Sequence[str] | None = None) -> Comparison:
     """Compares run B with run A on the tasks whose ids they share, by the scores named, or all that both have."""
     with outcomes_of(a) as first, outcomes_of(b) as second:
-        runs = str(first.database.path.parent), str(second.database.path.parent)
+        runs = first.folder, second.folder
         tasks_a, tasks_b = _tasks(first), _tasks(second)
         shared = {id: (task, tasks_b[id]) for id, task in tasks_a.items() if id in tasks_b}
         if not shared:
@@ -127,11 +126,11 @@ def _compared(name: str, first: Outcomes, second: Outcomes, shared: _Shared) -> 
     bounds, least = a.bounds and b.bounds, min(a.least, b.least)
     filled_a, filled_b = a.means_with_missing(least), b.means_with_missing(least)
     numbers = [(id, x.number, y.number) for id, (x, y) in shared.items()]
-    scored = [Flip(id, a.means[x], b.means[y]) for id, x, y in numbers if x in a.means and y in b.means]
+    scored = [Flip(task=id, a=a.means[x], b=b.means[y]) for id, x, y in numbers if x in a.means and y in b.means]
     flips = sorted((flip for flip in scored if _change(flip)), key=lambda flip: -abs(_change(flip)))
     return ScoreComparison(
         scored=_difference(scored, bounds) if scored else None,
-        with_missing=_difference([Flip(id, filled_a[x], filled_b[y]) for id, x, y in numbers], bounds),
+        with_missing=_difference([Flip(task=id, a=filled_a[x], b=filled_b[y]) for id, x, y in numbers], bounds),
         missing=(
             sum(first.wanted[x] - len(a.by_task.get(x, ())) for _, x, _ in numbers),
             sum(second.wanted[y] - len(b.by_task.get(y, ())) for _, _, y in numbers),
@@ -152,5 +151,5 @@ def _difference(pairs: list[Flip], bounds: Bounds | None) -> Difference:
         a=estimate([pair.a for pair in pairs], bounds),
         b=estimate([pair.b for pair in pairs], bounds),
         difference=estimate(changes, reach),
-        p=p_value(changes, reach),
+        p_value=p_value(changes, reach),
     )

@@ -3,9 +3,8 @@
 import contextlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -13,23 +12,25 @@ from msgspec import Struct
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.statistics import UNIT, Bounds
 from agent_runtime.messages import Json
-from agent_runtime.options import suggestion
+from agent_runtime.options import check_keys, suggestion
 from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.records import IS_FINISHED
-from agent_runtime.runs.run import Run, folder_of
+from agent_runtime.runs.run import RunLike, folder_of
+
+T = TypeVar("T")
 
 MEASURES = ("turns", "seconds", "input_tokens", "output_tokens", "cost", "tool_calls", "tool_errors")
 MAX_SCORE = 1e150  # beyond it, sums and squares overflow
 
 
 class EpisodeCounts(Struct, frozen=True, kw_only=True):
-    """`failed` means the infrastructure. `not_begun` are those that the last batch wanted and has not reached."""
+    """By status. `not_begun` are those that the last batch wanted and has not reached."""
 
     total: int
     completed: int
     limit: int
     failed: int
-    unfinished: int
+    running: int
     not_begun: int
 
 
@@ -59,6 +60,7 @@ class Outcomes:
 
     def __init__(self, database: Database) -> None:
         self.database, self.rows = database, database.connection.execute
+        self.folder = str(database.path.parent)
         self.configs: list[Json] = database.setting("configs") or [{}]
         self.scorers: Json = database.setting("scorers") or {}
         self._planned, self._source = database.setting("planned"), database.setting("task_source")
@@ -71,7 +73,7 @@ class Outcomes:
             completed=statuses["completed"],
             limit=statuses["limit"],
             failed=statuses["failed"],
-            unfinished=statuses["running"],
+            running=statuses["running"],
             not_begun=total - len(begun),
         )
 
@@ -122,22 +124,39 @@ class Outcomes:
             "was sampled until enough episodes passed, which biases its scores": self._source and not self._planned,
             "is a fork, so it counts copied episodes, and its tasks are not independent": "fork" in self.configs[-1],
         }
-        return [f"{self.database.path.parent} {cause}" for cause, holds in causes.items() if holds]
+        return [f"{self.folder} {cause}" for cause, holds in causes.items() if holds]
 
 
 @contextlib.contextmanager
-def outcomes_of(run: Run | str | Path) -> Iterator[Outcomes]:
+def outcomes_of(run: RunLike) -> Iterator[Outcomes]:
     with contextlib.closing(Database(folder_of(run))) as database, store_errors(database.path):
         database.connection.execute("BEGIN")  # one state of a run that may be going on
         yield Outcomes(database)
 
 
-def listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+def listed(given: T | Sequence[T] | None, kind: type[T], option: str) -> list[T]:
+    """An option that takes one value or several."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    items = [*cast("Iterable[T]", given)] if several else [] if given is None else [cast("T", given)]
+    if not all(isinstance(item, kind) for item in items):
+        raise UsageError(f"{option} takes one {kind.__name__} or a list of them, not {given!r:.80}")
+    return list(dict.fromkeys(items))
 
 
-def chosen(asked: str | Sequence[str], known: list[str], where: str) -> list[str]:
-    for name in listed(asked):
+def chosen(asked: str | Sequence[str] | None, known: list[str], where: str) -> list[str]:
+    """The scores that were asked for, or else all."""
+    names = listed(asked, str, "score")
+    for name in names:
         if name not in known:
             raise UsageError(f"there is no score {name!r} in {where}. {suggestion(name, known)}")
-    return listed(asked) or known
+    return names or known
+
+
+def thresholds(given: float | Mapping[str, float] | None, names: list[str], option: str) -> Mapping[str, float]:
+    """By the scores' names. A bare number holds for each."""
+    by_name = given if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
+    check_keys(by_name, names, option)
+    for number in by_name.values():
+        if not (isinstance(number, int | float) and math.isfinite(number)):
+            raise UsageError(f"{option} must be a number, or numbers by the scores' names, not {number!r:.80}")
+    return by_name

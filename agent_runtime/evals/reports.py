@@ -2,20 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.breakdown import grouped
-from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, Scores, chosen, listed, outcomes_of
+from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, Scores, chosen, listed, outcomes_of, thresholds
 from agent_runtime.evals.statistics import UNIT, Estimate, estimate, mean, pass_all, pass_at
 from agent_runtime.messages import Usage
-from agent_runtime.runs.run import Run
+from agent_runtime.options import check_positive
+from agent_runtime.runs.run import RunLike
 
 
-class PassRate(Struct, frozen=True):
+class PassRate(Struct, frozen=True, kw_only=True):
     """pass@k and pass^k, over the tasks that have k scored rollouts or more."""
 
     k: int
@@ -23,7 +23,7 @@ class PassRate(Struct, frozen=True):
     all: Estimate
 
 
-class Group(Struct, frozen=True):
+class Group(Struct, frozen=True, kw_only=True):
     """The tasks whose `field` has this `value`."""
 
     field: str
@@ -46,7 +46,7 @@ class ScoreReport(Struct, frozen=True, kw_only=True):
     errors: int
     first_error: str | None
     cost: float | None
-    passes: list[PassRate]
+    pass_rates: list[PassRate]
     groups: list[Group]
 
 
@@ -62,7 +62,7 @@ class Spread(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """`usage` is that of all episodes, without scoring. `stop_reasons` and `tools` count episodes."""
+    """`usage` is that of all episodes, without scoring. `stop_reasons` and `tools_called` count episodes."""
 
     run: str
     models: list[str]
@@ -72,17 +72,17 @@ class Report(Struct, frozen=True, kw_only=True):
     measures: dict[str, Spread]
     usage: Usage
     stop_reasons: dict[str, int]
-    tools: dict[str, int]
+    tools_called: dict[str, int]
     warnings: list[str]
 
 
 def report(
-    run: Run | str | Path,
+    run: RunLike,
     *,
-    score: str | Sequence[str] = (),
-    by: str | Sequence[str] = (),
-    k: Sequence[int] = (),
-    pass_score: float | None = None,
+    score: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
+    k: int | Sequence[int] | None = None,
+    min_score: float | Mapping[str, float] | None = None,
 ) -> Report:
     """Summarises a stored run, which may still be going.
 
@@ -91,32 +91,30 @@ def report(
         score: The scores to report; by default all.
         by: Fields of the tasks to break the scores down by.
         k: The k of pass@k and pass^k; by default 1, 2, 4… up to the number of rollouts.
-        pass_score: The least score that passes; by default 1, for scores between 0 and 1.
+        min_score: What passes, for every score or by name; by default 1, for scores between 0 and 1.
     """
-    if not (isinstance(k, Sequence) and all(isinstance(number, int) and number > 0 for number in k)):
-        raise UsageError(f"k must be a list of whole numbers above 0, not {k!r}")
-    if pass_score is not None and not math.isfinite(pass_score):
-        raise UsageError(f"the score that passes must be a number, not {pass_score}")
+    ks = listed(k, int, "k")
+    check_positive(k=min(ks, default=None))
     with outcomes_of(run) as outcomes:
-        folder = str(outcomes.database.path.parent)
-        groups = {field: grouped(outcomes.tasks(), field) for field in listed(by)}
-        names = chosen(score, outcomes.score_names(), folder)
+        groups = {field: grouped(outcomes.tasks(), field) for field in listed(by, str, "by")}
+        names = chosen(score, outcomes.score_names(), outcomes.folder)
+        least = thresholds(min_score, names, "--min-score")
         return Report(
-            run=folder,
+            run=outcomes.folder,
             models=list(outcomes.counted("model")),
             tasks=len(outcomes.wanted),
             episodes=outcomes.counts,
-            scores={name: _score_report(outcomes, name, groups, k, pass_score) for name in names},
+            scores={name: score_report(outcomes, name, groups, ks, least.get(name)) for name in names},
             measures={name: spread(values) for name, values in outcomes.measures().items() if values},
             usage=outcomes.database.usage(),
             stop_reasons=outcomes.counted("stop_reason"),
-            tools=outcomes.tools(),
+            tools_called=outcomes.tools(),
             warnings=outcomes.warnings(),
         )
 
 
-def _score_report(
-    outcomes: Outcomes, name: str, groups: dict[str, dict[str, list[int]]], ks: Sequence[int], pass_score: float | None
+def score_report(
+    outcomes: Outcomes, name: str, groups: dict[str, dict[str, list[int]]], ks: Sequence[int], min_score: float | None
 ) -> ScoreReport:
     scores, counts = outcomes.scores(name), outcomes.counts
     missing = counts.total - len(scores.all)
@@ -136,13 +134,13 @@ def _score_report(
         errors=errors,
         first_error=outcomes.database.value("SELECT error FROM scores WHERE rowid = ?", first),
         cost=cost,
-        passes=_passes(name, scores, ks, pass_score),
+        pass_rates=_pass_rates(name, scores, ks, min_score),
         groups=[
             Group(
-                field,
-                value,
-                over([scores.means[task] for task in tasks if task in scores.means]),
-                estimate([filled[task] for task in tasks], scores.bounds),
+                field=field,
+                value=value,
+                scored=over([scores.means[task] for task in tasks if task in scores.means]),
+                with_missing=estimate([filled[task] for task in tasks], scores.bounds),
             )
             for field, by_value in groups.items()
             for value, tasks in by_value.items()
@@ -150,13 +148,13 @@ def _score_report(
     )
 
 
-def _passes(name: str, scores: Scores, ks: Sequence[int], pass_score: float | None) -> list[PassRate]:
+def _pass_rates(name: str, scores: Scores, ks: Sequence[int], min_score: float | None) -> list[PassRate]:
     most = max(map(len, scores.by_task.values()), default=0)
-    if not most or (pass_score is None and not (scores.bounds and (ks or most > 1))):
+    if not most or (min_score is None and not (scores.bounds and (ks or most > 1))):
         return []
     if max(ks, default=0) > most:
         raise UsageError(f"pass@{max(ks)} needs {max(ks)} rollouts of a task, and {name!r} has scored at most {most}")
-    least = 1 if pass_score is None else pass_score
+    least = 1 if min_score is None else min_score
     tallies = Counter((len(values), len([v for v in values if v >= least])) for values in scores.by_task.values())
 
     def rate(chance: Callable[[int, int, int], float], k: int) -> Estimate:
@@ -166,7 +164,7 @@ def _passes(name: str, scores: Scores, ks: Sequence[int], pass_score: float | No
         return estimate(values, UNIT)
 
     usual = {most, *(2**power for power in range(most.bit_length()))}
-    return [PassRate(k, rate(pass_at, k), rate(pass_all, k)) for k in sorted({*ks} or usual)]
+    return [PassRate(k=k, any=rate(pass_at, k), all=rate(pass_all, k)) for k in sorted({*ks} or usual)]
 
 
 def spread(values: list[float]) -> Spread:

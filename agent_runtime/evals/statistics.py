@@ -23,7 +23,7 @@ DIGITS = 12  # what differs beyond them is rounding
 _Counts = tuple[tuple[float, int], ...]  # distinct values in order, each with how often it occurs
 
 
-class Estimate(Struct, frozen=True):
+class Estimate(Struct, frozen=True, kw_only=True):
     """A mean over tasks, with its 95% interval. Unbounded values that are all alike give no interval."""
 
     mean: float
@@ -45,12 +45,12 @@ def estimate(values: Collection[float], bounds: Bounds | None) -> Estimate:
     """`bounds` are the least and the most that a value could have been, if they are known."""
     counts, centre = _counted(values), mean(values)
     if bounds is None and len(counts) == 1:
-        return Estimate(centre, None, None, len(values))
+        return Estimate(mean=centre, low=None, high=None, tasks=len(values))
     low, high = (_remembered_interval if len(counts) < 20 else _interval)(counts, bounds or _range(counts))
     if bounds is None:  # the observed range stands in for the bounds, which is too bold with very few values
         reach = float(_scipy("special").stdtrit(len(values) - 1, 1 - TAIL)) * _standard_error(values)
         low, high = min(low, centre - reach), max(high, centre + reach)
-    return Estimate(centre, low, high, len(values))
+    return Estimate(mean=centre, low=low, high=high, tasks=len(values))
 
 
 def p_value(differences: Collection[float], bounds: Bounds | None) -> float | None:

@@ -71,6 +71,7 @@ def described(database: Database, number: int) -> Json:
         "rollout": found.rollout,
         "target": None if target is None else as_text(target),
         "fields": _pairs(fields),
+        "metadata": _pairs(found.metadata),
         "state": _pairs(found.state or {}),
         "scores": [*found.score_details.items()],
         "rollouts": sorted(rows(database, others), key=lambda row: row["rollout"]),

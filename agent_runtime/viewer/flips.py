@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from agent_runtime import evals
 from agent_runtime.errors import UsageError
+from agent_runtime.evals.comparisons import Comparison, Flip, compare
 from agent_runtime.messages import Json
 from agent_runtime.viewer.episodes import described, place_in
 from agent_runtime.viewer.shelf import Shelf
@@ -63,9 +63,9 @@ def pair(shelf: Shelf, query: FlipQuery) -> Json:
     return {"score": name, "sides": sides, "flip": flips[index], "place": place_in([f.task for f in flips], index)}
 
 
-def _flips(shelf: Shelf, query: FlipQuery, *, stale: bool) -> tuple[evals.Comparison, str, list[evals.Flip]]:
+def _flips(shelf: Shelf, query: FlipQuery, *, stale: bool) -> tuple[Comparison, str, list[Flip]]:
     runs = [query.a, query.b]
-    found = shelf.remember("comparison", runs, lambda: evals.compare(*map(shelf.folder, runs)), stale=stale)
+    found = shelf.remember("comparison", runs, lambda: compare(*map(shelf.folder, runs)), stale=stale)
     name = query.score if query.score in found.scores else next(iter(found.scores), "")
     if not (score := found.scores.get(name)):
         return found, name, []

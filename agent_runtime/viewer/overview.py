@@ -8,9 +8,9 @@ import time
 import msgspec
 from msgspec import Struct
 
-from agent_runtime import evals
+from agent_runtime.evals.breakdown import grouped
 from agent_runtime.evals.outcomes import outcomes_of
-from agent_runtime.evals.reports import spread
+from agent_runtime.evals.reports import score_report, spread
 from agent_runtime.evals.statistics import rounded
 from agent_runtime.messages import Json
 from agent_runtime.viewer.shelf import Shelf
@@ -57,7 +57,9 @@ def facts(shelf: Shelf, query: RunQuery) -> Json:
 
 def scores(shelf: Shelf, query: RunQuery) -> object:
     def work() -> object:
-        return [*evals.report(shelf.folder(query.run), by=query.by or ()).scores.items()]
+        with outcomes_of(shelf.folder(query.run)) as outcomes:
+            groups = {query.by: grouped(outcomes.tasks(), query.by)} if query.by else {}
+            return [(name, score_report(outcomes, name, groups, (), None)) for name in outcomes.score_names()]
 
     return shelf.remember(("scores", query.by), [query.run], work)
 

@@ -80,7 +80,7 @@ def selected(shelf: Shelf, run: str, selection: Selection, *, stale: bool) -> Se
 def rows(database: Database, numbers: Sequence[int]) -> list[Json]:
     query = f"""SELECT data, {", ".join(_COLUMNS)},
             (SELECT json_group_object(name, value) FROM scores
-                WHERE episode = ?1 AND abs(ifnull(value, 0)) < 1e308)
+                WHERE episode = ?1 AND (abs(value) < 1e308 OR error IS NOT NULL))
         FROM episodes JOIN tasks ON tasks.number = task WHERE episodes.number = ?1"""
     return [
         {"number": number, "scores": msgspec.json.decode(scores)}
@@ -92,10 +92,11 @@ def rows(database: Database, numbers: Sequence[int]) -> list[Json]:
 
 
 def task_excerpt(task: Json) -> Json:
-    said: Any = next((m.get("content") for m in task.get("messages") or () if m.get("role") == "user"), None)
+    users = (message.get("content") for message in task.get("messages") or () if message.get("role") == "user")
+    said: Any = task.get("prompt") or next(users, None)
     if isinstance(said, list):
         said = " ".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in said)
-    return {"task": str(task["id"]), "prompt": str(task.get("prompt") or said or "")[:EXCERPT]}
+    return {"task": str(task["id"]), "prompt": str(said or "")[:EXCERPT]}
 
 
 def _conditions(selection: Selection, values: dict[str, object]) -> Iterator[str]:
@@ -124,11 +125,14 @@ def _search(text: str, in_messages: bool, values: dict[str, object]) -> str:
         # LIKE is quick, but knows the case of ASCII letters only.
         return f"{column if text.isascii() else f'folded({column})'} LIKE {term} ESCAPE '\\'"
 
+    def in_json(column: str) -> str:
+        # Its raw text narrows the search, and parsing it then rules out keys.
+        return f"{holds(column, ':json')} AND EXISTS (SELECT 1 FROM json_tree({column}) WHERE {holds('atom')})"
+
     as_json = msgspec.json.encode(text).decode()[1:-1]
     values |= {name: _pattern(term) for name, term in (("text", text), ("json", as_json))} | {"id": text}
-    data = "CAST(data AS TEXT)"  # its raw text narrows the search, and parsing it then rules out keys
-    in_data = f"{holds(data, ':json')} AND EXISTS (SELECT 1 FROM json_tree({data}) WHERE {holds('atom')})"
-    places = ["id = :id", f"task IN (SELECT number FROM tasks WHERE {in_data})", holds("answer")]
+    in_data = in_json("CAST(data AS TEXT)")
+    places = ["id = :id", f"task IN (SELECT number FROM tasks WHERE {in_data})", holds("answer"), in_json("metadata")]
     return f"({' OR '.join(places + [_SAID.format(in_data)] * in_messages)})"
 
 

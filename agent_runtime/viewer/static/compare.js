@@ -83,7 +83,7 @@ function differences(score) {
         show.signed(found?.difference.mean),
         show.whisker(found?.difference, [-reach, reach]),
         show.interval(found?.difference, show.signed),
-        p(found?.p),
+        p(found?.p_value),
         show.number(found?.difference.tasks),
       ]),
     ),

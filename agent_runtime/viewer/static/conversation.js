@@ -98,7 +98,7 @@ function details({ model, timing, usage }) {
     Object.entries(values)
       .filter(([, v]) => v)
       .map(([name, v]) => `${name}: ${format(v)}`);
-  return [model, ...lines(times, show.duration), ...lines(tokens, show.number)].join("\n");
+  return [model, ...lines(times, show.duration), ...lines(tokens, show.number)].filter(Boolean).join("\n");
 }
 
 export const values = (entries) =>

@@ -130,8 +130,11 @@ function outline(found, body) {
   return nav;
 }
 
+const short = (text) => (text == null ? null : folded(text, ".text", { lines: 4, characters: 200 }));
+const listed = (title, entries) =>
+  entries.length > 0 && card(title, pairs(entries.map(([name, text]) => [name, short(text)])));
+
 export function verdict(found) {
-  const short = (text) => (text == null ? null : folded(text, ".text", { lines: 4, characters: 200 }));
   return h(
     "section.card",
     pairs([
@@ -146,7 +149,7 @@ export function verdict(found) {
           "header",
           h("h3", name),
           score.usage?.cost != null && h("span.meta", show.dollars(score.usage.cost)),
-          show.score(score.value),
+          show.score(score.error ? null : (score.value ?? undefined)),
         ),
         score.error && folded(score.error, ".text.alarm"),
         score.explanation && folded(score.explanation),
@@ -171,11 +174,8 @@ function facts(found) {
       found.tools.length > 0 && toolList(found.tools),
       found.state.length > 0 && drawer("The tools' final state", () => values(found.state)),
     ),
-    found.fields.length > 0 &&
-      card(
-        "Task",
-        pairs(found.fields.map(([name, text]) => [name, folded(text, ".text", { lines: 4, characters: 200 })])),
-      ),
+    listed("Task", found.fields),
+    listed("Metadata", found.metadata),
   ];
 }
 

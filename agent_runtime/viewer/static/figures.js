@@ -45,7 +45,7 @@ export const columnName = (column) => MEASURES[column] ?? column.replace(/^score
 export const status = (name) => h(`span.status.${name}`, STATUSES[name]);
 export const grade = (value) => (value === 1 ? "good" : value === 0 ? "bad" : value > 0 && value < 1 ? "part" : "");
 
-/** A score of null is a scorer's failure, and one that is undefined was never given. */
+/** A score of null is a scorer's failure, and one that is undefined was not given. */
 export function score(value) {
   if (value === undefined) return h("span.faint", UNKNOWN);
   return value === null ? chip("error", "warn") : chip(unlessNearly(number)(value), `score.${grade(value)}`);

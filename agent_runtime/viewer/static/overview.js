@@ -80,9 +80,7 @@ export async function overview({ run, by }, get) {
 }
 
 function progress({ episodes: counts, tasks, usage, scoring_cost }, episodes) {
-  const parts = Object.entries({ ...counts, running: counts.unfinished }).filter(
-    ([name, n]) => n && name in show.STATUSES,
-  );
+  const parts = Object.entries(counts).filter(([name, n]) => n && name in show.STATUSES);
   const tile = (label, value, detail) => h(".tile", h("span", label), h("strong", value), h("small", detail));
   return h(
     "section.card",
@@ -126,7 +124,7 @@ function scoreTable(name, score, episodes) {
     const missing = h("a", { href: episodes({ where, test: "none" }) }, `${show.number(score.missing)} missing`);
     lines.push([["with the ", missing, ` as ${show.number(score.missing_as)}`], score.with_missing]);
   }
-  for (const rate of score.passes.filter((rate) => rate.k > 1 || rate.any.mean !== score.scored.mean)) {
+  for (const rate of score.pass_rates.filter((rate) => rate.k > 1 || rate.any.mean !== score.scored.mean)) {
     lines.push([`pass@${rate.k}`, rate.any]);
     if (rate.k > 1) lines.push([`pass^${rate.k}`, rate.all]);
   }
