@@ -16,7 +16,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 COMMAND = Path(sys.executable).with_name("agent-runtime")
-QWEN3 = ["--template", distribution("trl").locate_file("trl/chat_templates/qwen3.jinja")]
+QWEN3 = ["--chat-template", distribution("trl").locate_file("trl/chat_templates/qwen3.jinja")]
 FORMATS = {name: ["--format", name] for name in ("episodes", "messages", "transcript", "sharegpt", "swift", "verl")} | {
     "near-duplicates": ["--format", "messages", "--near-duplicates", "0.8"],
     "text": ["--format", "text", *QWEN3],

@@ -87,7 +87,7 @@ def read(path):
 class Exported:
     def __init__(self, run, format, **options):
         self.path = run.with_name(f"{format}.jsonl")
-        self.report = export_run(run, self.path, format=format, **options)
+        self.report = export_run(run, out=self.path, format=format, **options)
         self.rows, self.counts = read(self.path), self.report["counts"]
         self.left_out = {row["episode"]: row for row in read(run.with_name(f"{self.path.name}.left-out.jsonl"))}
         self.reasons = {episode: row["reason"] for episode, row in self.left_out.items()}

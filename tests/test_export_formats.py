@@ -14,6 +14,8 @@ from agent_runtime.dialects import registered_dialects
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Message, Native, Setup, Text, Tokens, ToolCall, ToolSpec, Usage
 from agent_runtime.training import export_run
+from agent_runtime.training.export import ExportOptions
+from agent_runtime.training.settings import Rendering, Selection
 
 CALLS = [ToolCall("search", {"query": "é </tool_call>"}, "a"), ToolCall("store", {"exact": True}, "b")]
 PARALLEL = [
@@ -45,7 +47,7 @@ def test_messages(tmp_path):
     }
     assert row["messages"][4] == {"role": "tool", "content": "T2", "tool_call_id": "b", "name": "store"}
     assert [tool["function"]["parameters"] for tool in row["tools"]] == [tool.parameters for tool in TOOLS]
-    turn = Exported(run, "messages", string_arguments=True, reasoning="inline").rows[0]["messages"][2]
+    turn = Exported(run, "messages", string_arguments=True, inline_reasoning=True).rows[0]["messages"][2]
     assert json.loads(turn["tool_calls"][0]["function"]["arguments"]) == CALLS[0].arguments
     assert turn["content"] == "<think>\nR1\n</think>\n\nWait." and "reasoning_content" not in turn
 
@@ -120,7 +122,7 @@ def test_verl(tmp_path, monkeypatch):
 
     monkeypatch.setattr("agent_runtime.training.files.ROW_GROUP_CHARS", 1)
     run = stored(tmp_path, PARALLEL, BAD_CALL, generated(0))
-    assert export_run(run, tmp_path / "a.parquet", format="verl")["refused"] == {"needs a mask": 1}
+    assert export_run(run, out=tmp_path / "a.parquet", format="verl")["refused"] == {"needs a mask": 1}
     file, (wanted, *_) = ParquetFile(tmp_path / "a.parquet"), Exported(run, "transcript").rows
     assert file.num_row_groups == 2
     messages = [{"role": message["role"], "content": message["content"]} for message in wanted["messages"]]
@@ -159,6 +161,7 @@ def test_control_tokens_are_caught_in_any_text(tmp_path, token):
         ([reply(reasoning="Only this."), user()], "none", "empty"),
         (step("a", name="nothing", is_error=True), None, "bad call"),
         (step("a", arguments={"limit": "many"}, is_error=True), None, "bad call"),
+        (step("a", name="nothing", is_error=True), (), None),
         (step("a", is_error=True), None, None),
         (step("a", is_error=True), "tool_errors", "tool error"),
         (step("a", repairs=("trailing_comma",)), None, None),
@@ -299,7 +302,7 @@ def test_preference_splits_at_the_first_turn_that_differs(tmp_path):
 def test_reasoning_that_is_dropped_decides_no_pair(tmp_path):
     good, bad = [*step("a", reasoning="One"), reply("Good", "So")], [*step("b", reasoning="Two"), reply("Bad", "Well")]
     exported = Exported(
-        stored(tmp_path, *rollouts((1, good), (0, bad))), "preference", reasoning="drop", first_turn=True
+        stored(tmp_path, *rollouts((1, good), (0, bad))), "preference", drop_reasoning=True, first_turn=True
     )
     [row] = exported.rows
     assert [message["content"] for message in row["chosen"] + row["rejected"]] == ["Good", "Bad"]
@@ -349,6 +352,10 @@ def test_the_command_accounts_for_every_episode(tmp_path, capsys):
     assert [row["trajectory_id"] for row in Exported(run, "atif").rows] == ["e0", "e2"]
 
 
+def test_every_flag_is_a_typed_option():
+    assert [*ExportOptions.__annotations__] == [*vars(Rendering()), *vars(Selection())]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -357,16 +364,19 @@ def test_the_command_accounts_for_every_episode(tmp_path, capsys):
         ({"format": "transcript", "dialect": "herms"}, "Did you mean 'hermes'"),
         ({"format": "tokens"}, "needs --tokenizer"),
         ({"format": "tokens", "tokenizer": "/no/such/folder"}, "the tokenizer .* is no file"),
-        ({"format": "text"}, "give --template or --tokenizer"),
+        ({"format": "text"}, "give --chat-template or --tokenizer"),
         ({"min_scor": 1}, "Did you mean 'min_score'"),
         ({"min_score": 1}, "the run has none"),
         ({"format": "rl", "best": 1}, "--best is not for the format rl"),
-        ({"format": "text", "template": "x", "template_options": {"tools": []}}, "cannot set 'tools'"),
-        ({"format": "text", "template": "x", "template_options": "{a: 1}"}, "must be a JSON object"),
+        ({"format": "text", "chat_template": "x", "chat_template_kwargs": {"tools": []}}, "cannot set 'tools'"),
+        ({"format": "text", "chat_template": "x", "chat_template_kwargs": "{a: 1}"}, "must be a JSON object"),
         ({"best": 0}, "--best must be a number above 0"),
         ({"validation": 10}, "a share between 0 and 1"),
         ({"status": "done"}, "status"),
-        ({"ngram": 8}, "--decontaminate"),
+        ({"ngram": 8}, "--ngram is for --decontaminate"),
+        ({"validation_seed": 0}, "--validation-seed is for --validation"),
+        ({"inline_reasoning": True, "drop_reasoning": True}, "either --inline-reasoning or"),
+        ({"mask": ["none", "tool_errors"]}, "either --mask none or"),
         ({"out": "run/run.sqlite"}, "would overwrite a run's store"),
         ({"out": "a.parquet"}, "written as JSON lines"),
         ({"out": "a.jsonl.gz"}, "end --out in .jsonl, not .gz"),
@@ -379,6 +389,6 @@ def test_mistakes_leave_an_earlier_export_alone(tmp_path, options, message):
     run, options = stored(tmp_path, PARALLEL), {"format": "messages", **options}
     (tmp_path / "a.jsonl").write_text("earlier")
     with pytest.raises(UsageError, match=message):
-        export_run(run, tmp_path / options.pop("out", "a.jsonl"), **options)
+        export_run(run, out=tmp_path / options.pop("out", "a.jsonl"), **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "run"]
     assert (tmp_path / "a.jsonl").read_text() == "earlier"

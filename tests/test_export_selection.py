@@ -108,7 +108,7 @@ def test_the_split_is_seeded_and_keeps_a_task_and_its_forks_together(tmp_path):
     run = stored(tmp_path, *({"task": task, "steps": [user(), reply(task["id"])]} for task in tasks))
 
     def sides(seed):
-        train = Exported(run, "messages", validation=0.25, seed=seed).rows
+        train = Exported(run, "messages", validation=0.25, validation_seed=seed).rows
         both = train, read(tmp_path / "messages.validation.jsonl")
         assert sum(map(len, both)) == 120
         return [{row["task"].partition("@")[0] for row in rows} for rows in both]

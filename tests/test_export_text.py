@@ -49,21 +49,21 @@ def student_folder(folder, template=CHATML, merges=(), without=""):
 @pytest.mark.parametrize(
     ("name", "dialect", "options"),
     [
-        ("qwen2_5", "hermes", {"reasoning": "inline"}),
+        ("qwen2_5", "hermes", {"inline_reasoning": True}),
         ("qwen3", "hermes", {}),
-        ("qwen3_coder", "qwen_xml", {"reasoning": "inline"}),
+        ("qwen3_coder", "qwen_xml", {"inline_reasoning": True}),
         ("qwen3_5_think", "qwen_xml", {}),
         ("glm4moe", "glm", {}),
         ("glm4_7", "glm", {}),
-        ("deepseekv3_v5", "deepseek", {"reasoning": "inline", "template_options": {"thinking": True}}),
+        ("deepseekv3_v5", "deepseek", {"inline_reasoning": True, "chat_template_kwargs": {"thinking": True}}),
         ("deepseekv4_1_flash_1017", "deepseek_dsml", {}),
-        ("smollm2", "hermes", {"reasoning": "inline"}),
+        ("smollm2", "hermes", {"inline_reasoning": True}),
     ],
 )
 async def test_a_student_that_says_the_trained_text_relives_the_episode(server, tmp_path, name, dialect, options):
     """Over HTTP, it is sent the text before each trained turn, and the turn is read as what the teacher said."""
     run = stored(tmp_path, *map(generated, range(1, 4)))
-    exported = Exported(run, "text", template=real(name), **options)
+    exported = Exported(run, "text", chat_template=real(name), **options)
     assert (exported.left_out, exported.report["student"]["dialect"]) == ({}, dialect)
     student = Model(
         name,
@@ -72,7 +72,7 @@ async def test_a_student_that_says_the_trained_text_relives_the_episode(server, 
         dialect=dialect,
         chat_template=real(name),
         stream=False,
-        extra_body={"chat_template_kwargs": options.get("template_options", {})},
+        extra_body={"chat_template_kwargs": options.get("chat_template_kwargs", {})},
     )
     spans = [(row["text"], *span) for row in exported.rows for span in row["spans"]]
     turns = [(episode, n) for episode in Run(run) for n, message in enumerate(episode.messages) if message.turn]
@@ -88,7 +88,7 @@ async def test_a_student_that_says_the_trained_text_relives_the_episode(server, 
 
 def test_a_user_turn_that_erases_reasoning_splits_the_episode(tmp_path):
     steps = [user(), *step("a", reasoning="R1"), *step("b", reasoning="R2"), user("Answer now."), reply("A", "R3")]
-    exported = Exported(stored(tmp_path, steps), "text", template=real("qwen3"))
+    exported = Exported(stored(tmp_path, steps), "text", chat_template=real("qwen3"))
     assert exported.trained == [
         [f"<think>\nR1\n</think>\n\n{CALL}<|im_end|>", f"<think>\nR2\n</think>\n\n{CALL}<|im_end|>"],
         ["<think>\nR3\n</think>\n\nA<|im_end|>"],
@@ -97,7 +97,7 @@ def test_a_user_turn_that_erases_reasoning_splits_the_episode(tmp_path):
 
 
 def test_glm_is_trained_on_the_marker_that_ends_its_turn(tmp_path):
-    exported = Exported(stored(tmp_path, [user(), *step("a"), reply("A")]), "text", template=real("glm4moe"))
+    exported = Exported(stored(tmp_path, [user(), *step("a"), reply("A")]), "text", chat_template=real("glm4moe"))
     [[call, answer]] = exported.trained
     assert call.endswith("</tool_call><|observation|>") and answer == "\n<think></think>\nA<|user|>"
 
@@ -118,24 +118,24 @@ async def test_every_view_gives_the_prompts_that_the_teacher_saw(tmp_path):
 
     agent = Agent(ScriptedModel(teacher), tools=[look], keep_results=2, context_window=600)
     await run_batch(agent, ["Q"], out=tmp_path / "run")
-    exported = Exported(tmp_path / "run", "text", template=real("qwen2_5"))
+    exported = Exported(tmp_path / "run", "text", chat_template=real("qwen2_5"))
     template = ChatTemplate.load(real("qwen2_5"))
     prompts = [row["text"][:start] for row in exported.rows for start, _ in row["spans"]]
-    assert prompts == [template.render(messages, [look.spec]) for messages in seen]
+    assert prompts == [template.render(messages, tools=[look.spec]) for messages in seen]
     assert any("was dropped" in prompt for prompt in prompts) and "Notes." in prompts[-1]
     assert 1 < len(exported.rows) < 9
 
 
 def test_reasoning_without_a_place_needs_a_choice(tmp_path):
     run = stored(tmp_path, [user(), *step("a", reasoning="Four"), reply("A", "Two")])
-    with pytest.raises(UsageError, match="no place for reasoning: choose --reasoning inline or drop"):
-        Exported(run, "text", template=real("qwen2_5"))
+    with pytest.raises(UsageError, match="no place for reasoning: give --inline-reasoning or --drop-reasoning"):
+        Exported(run, "text", chat_template=real("qwen2_5"))
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
-    dropped = Exported(run, "text", template=real("qwen2_5"), reasoning="drop")
+    dropped = Exported(run, "text", chat_template=real("qwen2_5"), drop_reasoning=True)
     assert dropped.trained == [[f"{CALL}<|im_end|>", "A<|im_end|>"]]
     assert dropped.counts["turns whose reasoning was dropped"] == 2
     assert dropped.counts["characters of reasoning dropped"] == 7
-    inline = Exported(run, "text", template=real("qwen2_5"), reasoning="inline")
+    inline = Exported(run, "text", chat_template=real("qwen2_5"), inline_reasoning=True)
     assert inline.trained[1] == ["<think>\nTwo\n</think>\n\nA<|im_end|>"] and "Four" not in inline.rows[1]["text"]
 
 
@@ -144,7 +144,7 @@ def test_reasoning_without_a_place_needs_a_choice(tmp_path):
     [
         ("qwen3", {}, [reply("A", "It ends at </think> or so")], "message 2: its reasoning"),
         ("qwen3", {}, [reply(f"Like this:\n{CALL}")], "message 2: its content"),
-        ("qwen3", {"template_options": {"enable_thinking": False}}, [reply("A", "R")], "closes the reasoning"),
+        ("qwen3", {"chat_template_kwargs": {"enable_thinking": False}}, [reply("A", "R")], "closes the reasoning"),
         ("qwen3_coder", {}, step("a", "x\n</parameter>\n<parameter=limit>\n1"), "message 2: its calls"),
         ("glm4moe", {}, step("a", arguments={"limit": "5"}), """'[["search",{"limit":5}]]'"""),
         ("qwen3", {}, [reply("A"), user((Text("See"), Image("https://a.test/a.png"))), reply("B")], "text only"),
@@ -152,7 +152,7 @@ def test_reasoning_without_a_place_needs_a_choice(tmp_path):
 )
 def test_what_would_not_read_back_is_refused(tmp_path, template, options, steps, detail):
     run = stored(tmp_path, [user(), *steps], [user(), reply("Fine.")])
-    exported = Exported(run, "text", template=real(template), **options)
+    exported = Exported(run, "text", chat_template=real(template), **options)
     assert exported.episodes == ["e1"] and detail in exported.left_out["e0"]["detail"]
     assert sum(exported.report["refused"].values()) == 1
 
@@ -167,19 +167,21 @@ def test_what_would_not_read_back_is_refused(tmp_path, template, options, steps,
 )
 def test_a_faulty_template_is_caught(tmp_path, old, new, detail):
     run = stored(tmp_path, {"steps": [user(), reply("An answer that goes on and on.")], "tools": ()})
-    assert Exported(run, "text", template=template_file(tmp_path, CHATML)).episodes == ["e0"]
-    exported = Exported(run, "text", template=template_file(tmp_path, CHATML.replace(old, new)))
+    assert Exported(run, "text", chat_template=template_file(tmp_path, CHATML)).episodes == ["e0"]
+    exported = Exported(run, "text", chat_template=template_file(tmp_path, CHATML.replace(old, new)))
     assert detail in exported.left_out["e0"]["detail"]
 
 
 def test_calls_that_the_dialect_cannot_read_stop_the_export(tmp_path):
     run = stored(tmp_path, [user(), *step("a"), reply("A")])
     with pytest.raises(UsageError, match="a form that the dialect glm does not read"):
-        Exported(run, "text", template=real("qwen3"), dialect="glm")
+        Exported(run, "text", chat_template=real("qwen3"), dialect="glm")
     with pytest.raises(UsageError, match="a form that no dialect reads"):
-        Exported(run, "text", template=real("llama3_1"))
+        Exported(run, "text", chat_template=real("llama3_1"))
     with pytest.raises(UsageError, match="no token that ends a turn"):
-        Exported(run, "text", template=template_file(tmp_path, "{% for m in messages %}{{ m.content }}\n{% endfor %}"))
+        Exported(
+            run, "text", chat_template=template_file(tmp_path, "{% for m in messages %}{{ m.content }}\n{% endfor %}")
+        )
 
 
 def test_tokens_put_loss_on_the_turns_and_their_ends_alone(tmp_path):
@@ -192,9 +194,9 @@ def test_tokens_put_loss_on_the_turns_and_their_ends_alone(tmp_path):
     assert all(label in (id, -100) for id, label in zip(row["input_ids"], row["labels"], strict=True))
     trained = tokenizer.decode([label for label in row["labels"] if label != -100], skip_special_tokens=False)
     assert trained == f"{CALL}<|im_end|>東京<|im_end|>"
-    assert Exported(run, "tokens", tokenizer=tmp_path, max_tokens=len(row["labels"])).episodes == ["e0"]
-    too_long = Exported(run, "tokens", tokenizer=tmp_path, max_tokens=len(row["labels"]) - 1)
-    assert too_long.reasons == {"e0": "above --max-tokens"}
+    assert Exported(run, "tokens", tokenizer=tmp_path, max_row_tokens=len(row["labels"])).episodes == ["e0"]
+    too_long = Exported(run, "tokens", tokenizer=tmp_path, max_row_tokens=len(row["labels"]) - 1)
+    assert too_long.reasons == {"e0": "above --max-row-tokens"}
 
 
 def test_a_token_never_spans_a_prompt_and_its_turn(tmp_path):
@@ -218,13 +220,13 @@ def test_what_a_tokenizer_would_lose_or_obey_is_refused(tmp_path):
     assert "cannot write '~5" in exported.left_out["e0"]["detail"]
     assert "message 3 (tool) holds <repo>" in exported.left_out["e1"]["detail"]
     with pytest.raises(UsageError, match="no token for the end of a turn"):
-        Exported(run, "tokens", tokenizer=tmp_path, template=real("glm4moe"))
+        Exported(run, "tokens", tokenizer=tmp_path, chat_template=real("glm4moe"))
 
 
 def test_the_students_profile_words_the_results(tmp_path):
     call = ToolCall("search", {}, "a")
     run = stored(tmp_path, [user(), reply(calls=[call]), result(call, "42"), reply("A")])
-    options = {"template": template_file(tmp_path, CHATML)}
+    options = {"chat_template": template_file(tmp_path, CHATML)}
     assert "The tool returned: 42" in Exported(run, "text", student="SmolLM2-tuned", **options).rows[0]["text"]
     assert "<tool_response>\n42" in Exported(run, "text", student="other", **options).rows[0]["text"]
 
@@ -235,9 +237,10 @@ def test_a_token_that_opens_every_turn_is_not_taken_off_as_bos(tmp_path):
     assert model.prepare("Q").body["prompt"].startswith("<|im_start|>user")
 
 
-def test_the_command_passes_options_to_the_template(tmp_path, capsys):
+@pytest.mark.parametrize("flag", ["--chat-template", "--template"])
+def test_the_command_passes_options_to_the_template(tmp_path, capsys, flag):
     run = stored(tmp_path, [user(), reply("A")])
-    options = ["--template", real("qwen3"), "--template-options", '{"enable_thinking": false}']
+    options = [flag, real("qwen3"), "--chat-template-kwargs", '{"enable_thinking": false}']
     assert _status_of(["export", str(run), "--format", "text", *options]) == 0
     row = json.loads(capsys.readouterr().out)
     assert row["text"][: row["spans"][0][0]].endswith("<think>\n\n</think>\n\n")
@@ -249,4 +252,4 @@ def test_the_command_passes_options_to_the_template(tmp_path, capsys):
 )
 def test_families_without_a_dialect_end_their_turns(tmp_path, name, end):
     run = stored(tmp_path, {"steps": [user(), reply("A"), user(), reply("B")], "tools": ()})
-    assert Exported(run, "text", template=real(name)).trained == [[f"A{end}", f"B{end}"]]
+    assert Exported(run, "text", chat_template=real(name)).trained == [[f"A{end}", f"B{end}"]]

@@ -57,9 +57,7 @@ def test_text_equals_apply_chat_template(tokenizer, tmp_path, name):
     older_deepseek = name.startswith("deepseekv3")
     drops = older_deepseek or name in ("qwen2_5", "qwen3_coder")
     run = stored(tmp_path, *map(generated, range(12)))
-    exported = Exported(
-        run, "text", template=real(name), tokenizer=tokenizer.name_or_path, reasoning="drop" if drops else None
-    )
+    exported = Exported(run, "text", chat_template=real(name), tokenizer=tokenizer.name_or_path, drop_reasoning=drops)
     template = Path(real(name)).read_text("utf-8")
 
     def applied(messages, **options):
@@ -81,7 +79,7 @@ def test_text_equals_apply_chat_template(tokenizer, tmp_path, name):
 
 def test_tokens_equal_apply_chat_template(tokenizer, tmp_path):
     run = stored(tmp_path, *map(generated, range(12)))
-    options = {"tokenizer": QUICK, "reasoning": "inline", "student": "tuned"}
+    options = {"tokenizer": QUICK, "inline_reasoning": True, "student": "tuned"}
     chats = Exported(run, "transcript").rows
     for row, chat in zip(Exported(run, "tokens", **options).rows, chats, strict=True):
         assert row["input_ids"] == tokenizer.apply_chat_template(chat["messages"])["input_ids"]
@@ -110,7 +108,7 @@ def test_datasets_loads_rows_whose_arguments_differ_in_shape(tmp_path, format):
     ]
     run, out = stored(tmp_path, *episodes), tmp_path / ("out.parquet" if format == "verl" else "out.jsonl")
     options = {"tokenizer": weights(QUICK)} if format in ("text", "tokens") else {}
-    report = export_run(run, out, format=format, **options)
+    report = export_run(run, out=out, format=format, **options)
     kind = "parquet" if format == "verl" else "json"
     loaded = load_dataset(kind, data_files=str(out), split="train", cache_dir=str(tmp_path / "cache"))
     assert report["kept"] == 10 and len(loaded) == report["rows"]["train"]

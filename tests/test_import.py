@@ -182,11 +182,12 @@ def test_every_shape_gives_the_same_episode(imported, shape):
     assert [(tool.name, tool.description, tool.parameters) for tool in episode.tools] == [tuple(WEATHER.values())]
     assert (episode.status, episode.answer, episode.turns) == ("completed", "Mixed.", 2)
     assert (episode.task["prompt"], episode.model, episode.usage) == ("Weather?", None, Usage())
+    assert episode.messages[2].turn.model is None
     assert not any(call.repairs for call in episode.messages[2].tool_calls)
 
 
 def test_a_replaced_system_prompt_is_kept_as_metadata(imported):
-    assert imported(SHAPES["hermes"])[0].task["metadata"] == {"original_system": HERMES_SYSTEM}
+    assert imported(SHAPES["hermes"])[0].metadata == {"original_system": HERMES_SYSTEM}
 
 
 def test_tags_that_are_only_talked_about_stay_text(imported):
@@ -257,7 +258,7 @@ def test_records_of_one_task_are_its_rollouts(imported):
     other = chat(("user", "Bye"), ("assistant", "Bye"))
     episodes = imported(
         {"task_id": "t", "trial": 0, "messages": HELLO},
-        {"task_id": "t", "trial": 1, "messages": other},
+        {"task_id": "t", "trial": 1, "target": "Bye", "messages": other},
         {"id": 1, "messages": HELLO},
         {"id": 1, "messages": other},
         {"messages": HELLO},
@@ -265,14 +266,25 @@ def test_records_of_one_task_are_its_rollouts(imported):
     )
     assert [episode.rollout for episode in episodes] == [0, 1, 0, 0, 0, 1]
     assert episodes[0].task["metadata"] == {"trial": 0}
-    assert episodes[1].messages[0].native.data == {"metadata": {"trial": 1}}
-    assert episodes[3].task["prompt"] == "Bye"
+    assert [episode.metadata for episode in episodes[:3]] == [{"trial": 0}, {"trial": 1, "target": "Bye"}, {}]
+    assert episodes[3].task["prompt"] == "Bye" and not episodes[1].messages[0].native
+
+
+def test_our_episodes_keep_metadata_that_their_stored_task_lacks(imported):
+    lines = [
+        summarised_episode().to_dict() | {"task": {"id": "t", "metadata": {"set": name}}, "metadata": {"by": name}}
+        for name in "ab"
+    ]
+    assert [episode.metadata for episode in imported(*lines)] == [
+        {"by": "a"},
+        {"by": "b", "task_metadata": {"set": "b"}},
+    ]
 
 
 def test_importing_again_adds_only_what_is_new(tmp_path, save):
     def counts(*records, name):
         result = import_run(save(*records, name=name), out=tmp_path / "run")
-        return result.added, result.present
+        return result.imported, result.present
 
     assert counts(HELLO, HELLO, name="a.jsonl") == (2, 0)
     before = [episode.to_dict() for episode in Run(tmp_path / "run")]
@@ -294,7 +306,7 @@ def test_an_interruption_leaves_no_half_episode(tmp_path, save, monkeypatch):
         patch.setattr(RunWriter, "append", interrupted)
         import_run(file, out=tmp_path / "run")
     result = import_run(file, out=tmp_path / "run")
-    assert (result.present, result.added) == (2, 2)
+    assert (result.present, result.imported) == (2, 2)
     assert [len(episode.messages) for episode in result.run] == [6] * 4
 
 
@@ -379,11 +391,26 @@ def test_the_command(tmp_path, save, capsys):
     assert (status, errors.count("\n"), "\x1b" in errors) == (2, 1, False)
     status, errors = command(file, "--skip-invalid")
     assert status == 0 and errors.startswith(f"skipped {file}: line 2: ")
-    assert errors.endswith("run: 1 imported, 1 already there, 1 invalid\n")
+    assert errors.endswith("run: 1 imported, 1 already present, 1 skipped\n")
     unread = save({"messages": HELLO, "id": 1, "reward": 1, "response": "Bye", "label": False})
     assert command(unread)[1].endswith("Kept only as metadata: label, response\n")
     assert command(save({}), "--skip-invalid")[0] == 2
     assert "holds no records" in command(save())[1]
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ([], {}, "no files"),
+        ([{"messages": HELLO}], {}, "names of files, not {'messages"),
+        (None, {}, "names of files, not None"),
+        ("a.jsonl", {"encoding": 8}, "encoding must be"),
+    ],
+)
+def test_wrong_arguments_make_no_run(tmp_path, files, options, message):
+    with pytest.raises(UsageError, match=message):
+        import_run(files, out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
 
 
 async def test_a_batch_takes_no_imports(tmp_path, save):
@@ -401,6 +428,7 @@ def test_what_atif_says_of_steps(tmp_path, imported):
             {"source": "agent", "message": "Earlier.", "is_copied_context": True},
             {"source": "agent", "message": "ls", "metrics": metrics, "observation": {"results": [{"content": "a.py"}]}},
             extra={"reward": 1, "suite": "s"},
+            session_id="one",
         )
     )
     assert [(m.role, m.content, bool(m.turn)) for m in episode.messages] == [
@@ -410,8 +438,13 @@ def test_what_atif_says_of_steps(tmp_path, imported):
         ("user", "a.py", False),
     ]
     assert (episode.usage, episode.scores) == (Usage(input_tokens=9, output_tokens=2, cost=0.5), {"reward": 1.0})
-    metadata = episode.task["metadata"]
-    assert (metadata["suite"], metadata["steps"]["1"]) == ("s", {"timestamp": "2026-01-01T00:00:00Z"})
+    assert episode.task["metadata"] == {"suite": "s"}
+    assert episode.metadata == {
+        "suite": "s",
+        "session_id": "one",
+        "agent": {"name": "a", "version": "1"},
+        "steps": {"1": {"timestamp": "2026-01-01T00:00:00Z"}, "2": {"is_copied_context": True}},
+    }
 
 
 def summarised_episode():
@@ -427,7 +460,7 @@ async def our_episodes():
     failed = await Agent(ScriptedModel([ToolCall("lookup", {"word": "a"})]), tools=[lookup]).run("Fail.")
     episodes = [await busy_episode(), failed, episode_with_tokens(), summarised_episode()]
     for number, episode in enumerate(episodes):
-        episode.task = {"id": str(number), "prompt": "?"}
+        episode.task, episode.metadata = {"id": str(number), "prompt": "?"}, {"trial": number}
         for child in episode.subagents.values():
             child.task = next(iter(child.subagents.values())).task = episode.task
     return episodes
@@ -444,6 +477,7 @@ async def test_our_atif_comes_back_as_it_was(imported):
     back = imported(*map(to_atif, episodes))
     assert [*map(to_atif, back)] == [*map(to_atif, episodes)]
     assert [*map(said, (e.messages for e in back))] == [*map(said, (e.messages for e in episodes))]
+    assert [episode.metadata for episode in back] == [{"trial": number} for number in range(4)]
     assert back[3].shown_before(3) == episodes[3].shown_before(3) != episodes[3].messages[:3]
 
 
@@ -460,7 +494,7 @@ async def test_a_scenario_comes_back_with_its_state_and_its_simulated_user(tmp_p
 
     task = {"prompt": "Note it.", "script": {"user": {"goal": "Two notes."}, "state": {"notes": []}}}
     [episode] = run = await run_batch(Agent(ScriptedModel(both), tools=[note]), [task], out=tmp_path / "run")
-    export_run(run, tmp_path / "a.jsonl", format=format)
+    export_run(run, out=tmp_path / "a.jsonl", format=format)
     [back] = import_run(tmp_path / "a.jsonl", out=tmp_path / "back").run
     assert back.state == {"notes": ["milk", "milk"]} and len(episode.to_dict()["tool_turns"]) == 2
     assert format == "atif" or back.to_dict() == episode.to_dict()
@@ -514,8 +548,7 @@ async def test_damaged_records_are_refused_or_stored_readably(tmp_path, save):
             del node[key]
         return record
 
-    errors = []
     file = save({"messages": HELLO}, *(damaged(rng.choice(whole)) for _ in range(400)))
-    result = import_run(file, out=tmp_path / "run", on_invalid=errors.append)
-    assert len([json.dumps(to_atif(episode)) for episode in result.run]) == result.added > 80
-    assert len(errors) > 80 and all("\n" not in str(error) for error in errors)
+    result = import_run(file, out=tmp_path / "run", skip_invalid=True)
+    assert len([json.dumps(to_atif(episode)) for episode in result.run]) == result.imported > 80
+    assert len(result.skipped) > 80 and all("\n" not in fault for fault in result.skipped)

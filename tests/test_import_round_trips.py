@@ -113,7 +113,7 @@ def gist(episode, format):
 def round_trip(folder, format, tmp_path, **options):
     """Returns why the export left out the episodes that it did."""
     file = tmp_path / f"{folder.name}.{'parquet' if format == 'verl' else 'jsonl'}"
-    export_run(folder, file, format=format, **options)
+    export_run(folder, out=file, format=format, **options)
     left_out = {
         line["episode"]: line["reason"] for line in lines((tmp_path / f"{file.name}.left-out.jsonl").read_text())
     }
@@ -159,5 +159,5 @@ def test_generated_conversations_round_trip(tmp_path, format):
             "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
             "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
         )
-        options = {"template": str(tmp_path / "chatml.jinja"), "dialect": "hermes", "reasoning": "inline"}
+        options = {"chat_template": str(tmp_path / "chatml.jinja"), "dialect": "hermes", "inline_reasoning": True}
     assert round_trip(tmp_path / "run", format, tmp_path, **options) == []

@@ -1,6 +1,7 @@
 """`agent-runtime export`."""
 
 import itertools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -10,12 +11,21 @@ from agent_runtime.cli.terminal import emit_json, say
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.run import Run
-from agent_runtime.training.export import Export
+from agent_runtime.training.exporter import Exporter
 from agent_runtime.training.settings import Format, Rendering, Selection
 
 REFUSALS_SHOWN = 10  # where a file lists them all
 
-_NO_RENDERING, _NO_SELECTION = Rendering(), Selection()
+
+@dataclass(frozen=True, kw_only=True)
+class RenderingFlags(Rendering):
+    __doc__ = Rendering.__doc__
+    chat_template: Annotated[str | None, Parameter(alias="--template")] = None
+
+
+_RENDERING, _SELECTION = RenderingFlags(), Selection()
+_STUDENT_FLAGS = Parameter(name="*", group=Group("Student", sort_key=1), show_default=False)
+_SELECTION_FLAGS = Parameter(name="*", group=Group("Selection", sort_key=2), show_default=False)
 
 
 def export(
@@ -25,8 +35,8 @@ def export(
     format: Format = "episodes",
     out: Path | None = None,
     quiet: bool = False,
-    rendering: Annotated[Rendering, Parameter(name="*", group=Group("Student", sort_key=1))] = _NO_RENDERING,
-    selection: Annotated[Selection, Parameter(name="*", group=Group("Selection", sort_key=2))] = _NO_SELECTION,
+    rendering: Annotated[RenderingFlags, _STUDENT_FLAGS] = _RENDERING,
+    selection: Annotated[Selection, _SELECTION_FLAGS] = _SELECTION,
 ) -> int:
     """Write a run's episodes as records or as training data, in the order of its tasks. The run may still be going.
 
@@ -38,7 +48,7 @@ def export(
     """
     if not out and (format == "verl" or selection.validation):
         raise UsageError(f"{'Parquet' if format == 'verl' else 'a validation split'} cannot go to stdout: give --out")
-    job, shown = Export(Run(folder), format, rendering, selection), itertools.count()
+    job, shown = Exporter(Run(folder), format, rendering, selection), itertools.count()
 
     def refused(record: Json) -> None:
         if not out or next(shown) < REFUSALS_SHOWN:

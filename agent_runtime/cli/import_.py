@@ -23,17 +23,14 @@ def import_(
         out: The run's folder.
         target_field: The field that holds the expected answer, if not `target`.
         encoding: The files' encoding, if not Unicode.
-        skip_invalid: Name each invalid record and go on, instead of stopping at the first.
+        skip_invalid: Skip invalid records and name each, instead of stopping at the first.
     """
-    on_invalid = _warn if skip_invalid else None
-    result = import_run(files, out=out, target_field=target_field, encoding=encoding, on_invalid=on_invalid)
-    counts = {"imported": result.added, "already there": result.present, "invalid": result.skipped}
+    result = import_run(files, out=out, target_field=target_field, encoding=encoding, skip_invalid=skip_invalid)
+    for fault in result.skipped:
+        say(f"skipped {fault}", "yellow")
+    counts = {"imported": result.imported, "already present": result.present, "skipped": len(result.skipped)}
     say(f"{out}: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count or what == "imported"))
     if result.metadata_fields:
         say(f"Kept only as metadata: {', '.join(sorted(result.metadata_fields)):.500}")
-    if result.skipped and not (result.added or result.present):
+    if result.skipped and not (result.imported or result.present):
         raise UsageError("no record is valid")
-
-
-def _warn(error: UsageError) -> None:
-    say(f"skipped {error}", "yellow")

@@ -1,6 +1,6 @@
 """Training data: importing and selecting episodes, and writing them in the forms that trainers read."""
 
 from agent_runtime.training.export import export_run
-from agent_runtime.training.importers import ImportResult, import_run
+from agent_runtime.training.importers.importing import ImportResult, import_run
 
 __all__ = ["ImportResult", "export_run", "import_run"]

@@ -21,7 +21,7 @@ _version = functools.cache(version)
 
 def to_atif(episode: Episode) -> Json:
     """The whole log. Sub-agents are embedded, and the totals include them."""
-    more = {"scores": episode.scores or None, "state": episode.state}
+    more = {"scores": episode.scores or None, "state": episode.state, "metadata": episode.metadata or None}
     return _trajectory(episode, episode.id, task=episode.task, rollout=episode.rollout, **more)
 
 

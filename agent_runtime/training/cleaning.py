@@ -63,7 +63,7 @@ class Cleaner:
             content=edit_content(content)
             if isinstance(content, str)
             else tuple(Text(edit_content(part.text)) if isinstance(part, Text) else part for part in content),
-            reasoning="" if self._rendering.reasoning == "drop" else edit(message.reasoning),
+            reasoning="" if self._rendering.drop_reasoning else edit(message.reasoning),
             tool_calls=tuple(calls),
             native=None,
         )

@@ -23,7 +23,7 @@ _KINDS = ("hidden", "summary", "full", "none")  # a row is marked with the first
 class Formatter:
     def __init__(self, format: Format, rendering: Rendering, selection: Selection) -> None:
         self._format, self._rendering, self._selection = format, rendering, selection
-        self.masks = selection.mask or DEFAULT_MASKS
+        self.masks = DEFAULT_MASKS if selection.mask is None else selection.mask
         self._tokenizer = Tokenizer(rendering.tokenizer) if rendering.tokenizer else None
         self._templated = Templated(rendering) if format in ("text", "tokens") else None
         dialect = rendering.dialect or ("hermes" if format in ("transcript", "verl") else None)
@@ -38,7 +38,7 @@ class Formatter:
         found: Json = {"name": student.name, "protocol": student._profile.protocol}
         found |= {"dialect": student._plan((), {}).setup.dialect, "result_template": student._profile.result_template}
         if self._templated:
-            found["template_sha256"] = hashlib.sha256(self._templated.template._text.encode()).hexdigest()
+            found["chat_template_sha256"] = hashlib.sha256(self._templated.template._text.encode()).hexdigest()
         if self._tokenizer:
             found["tokenizer_sha256"] = hashlib.sha256(self._tokenizer.file.read_bytes()).hexdigest()
         return found
@@ -97,7 +97,7 @@ class Formatter:
         return trained
 
     def mark(self, replies: list[Message], counts: Counts) -> str:
-        if self._rendering.reasoning == "drop":
+        if self._rendering.drop_reasoning:
             dropped = [len(reply.reasoning) for reply in replies if reply.reasoning]
             counts += {
                 "turns whose reasoning was dropped": len(dropped),
@@ -113,7 +113,7 @@ class Formatter:
         """The messages, and what a row holds beside them."""
         if self._student:
             return conversations.in_dialect(sample, self._student), {}
-        inline, strings = self._rendering.reasoning == "inline", self._rendering.string_arguments
+        inline, strings = self._rendering.inline_reasoning, self._rendering.string_arguments
         turns = conversations.structured(sample, inline=inline, string_arguments=strings)
         return turns, {"tools": conversations.schemas(sample)}
 
@@ -147,6 +147,6 @@ class Formatter:
             size, trained = len(row["prompt_ids"]) + len(row["response_ids"]), sum(row["response_mask"])
         else:
             return
-        if size > (self._selection.max_tokens or size):
-            raise LeftOut("above --max-tokens", f"tokens: {size}")
+        if size > (self._selection.max_row_tokens or size):
+            raise LeftOut("above --max-row-tokens", f"tokens: {size}")
         counts += {"tokens": size, "tokens trained": trained}

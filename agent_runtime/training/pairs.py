@@ -29,7 +29,7 @@ class Pair(Struct):
 class Pairing:
     def __init__(self, formatter: Formatter, rendering: Rendering, *, margin: float) -> None:
         self._formatter, self._margin, self._first_turn = formatter, margin, rendering.first_turn
-        self._drops_reasoning = rendering.reasoning == "drop"
+        self._drops_reasoning = rendering.drop_reasoning
 
     def pairs(self, rollouts: list[Scored]) -> Iterator[Pair | tuple[Episode, LeftOut]]:
         """The best with the worst, then the next two, and so on. Each rollout is in one pair, or is left out."""

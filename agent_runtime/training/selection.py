@@ -89,7 +89,7 @@ class Selector:
 
     def is_validation(self, family: str) -> bool:
         """By a hash, so that a task keeps its side as the run grows, in every format and in every run."""
-        digest = hashlib.sha256(f"{self._selection.seed} {family}".encode()).digest()
+        digest = hashlib.sha256(f"{self._selection.validation_seed or 0} {family}".encode()).digest()
         return int.from_bytes(digest[:8]) < (self._selection.validation or 0) * 2**64
 
     def note_prompt(self, episode: Episode, split: str) -> None:

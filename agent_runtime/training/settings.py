@@ -1,4 +1,4 @@
-"""What an export can be asked for. The command's flags and `export_run`'s options are these fields."""
+"""What an export can be asked for. The command's flags are these fields, and so are `export_run`'s options."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,19 +24,21 @@ _CONVERSATIONS = ("messages", *_IN_DIALECT)
 _ONLY_FOR = {
     "dialect": _IN_DIALECT,
     "student": _IN_DIALECT,
-    "template": _TEMPLATED,
+    "chat_template": _TEMPLATED,
     "tokenizer": _TEMPLATED,
-    "template_options": _TEMPLATED,
-    "reasoning": _CONVERSATIONS,
+    "chat_template_kwargs": _TEMPLATED,
+    "inline_reasoning": _CONVERSATIONS,
+    "drop_reasoning": _CONVERSATIONS,
     "escape_control_tokens": _CONVERSATIONS,
     "mask": _CONVERSATIONS,
     "string_arguments": ("messages", "preference"),
     "first_turn": ("preference",),
     "min_margin": ("preference",),
     "best": ("episodes", "atif", *_CONVERSATIONS),  # rl compares all of a task's rollouts
-    "max_tokens": ("tokens", "rl"),
+    "max_row_tokens": ("tokens", "rl"),
     "subagents": tuple(name for name in (*_CONVERSATIONS, "rl") if name != "preference"),
 }
+_PART_OF = dict.fromkeys(("ngram", "prompt_field", "encoding"), "decontaminate") | {"validation_seed": "validation"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,33 +47,35 @@ class Rendering:
 
     Args:
         dialect: Write tools and calls as text: hermes, qwen_xml, glm, deepseek, kimi… A template's own is detected.
-        template: The student's chat template: a .jinja file, a model's folder or its Hugging Face name.
-        tokenizer: The student's folder or Hugging Face name. Its template is used unless --template is given.
-        template_options: A JSON object of variables for the template, such as {"enable_thinking": false}.
+        chat_template: The student's chat template: a .jinja file, a model's folder or its Hugging Face name.
+        tokenizer: The student's folder or Hugging Face name. Its template is used unless --chat-template is given.
+        chat_template_kwargs: A JSON object of variables for the template, such as {"enable_thinking": false}.
         student: The name that the student will be run under, which chooses its profile (default: the template's).
-        reasoning: Write reasoning into the text where the template has no place for it, or leave it all out.
+        inline_reasoning: Write reasoning into the text, where the template or the format has no place for it.
+        drop_reasoning: Leave all reasoning out.
         escape_control_tokens: Write control tokens inside text as entities, instead of refusing the episode.
         string_arguments: Write calls' arguments as JSON strings, as OpenAI does, instead of objects.
         first_turn: For preference, compare only the first turn that differs, instead of all that follows.
     """
 
     dialect: str | None = None
-    template: str | None = None
+    chat_template: str | None = None
     tokenizer: str | None = None
-    template_options: str | None = None
+    chat_template_kwargs: str | None = None
     student: str | None = None
-    reasoning: Literal["inline", "drop"] | None = None
+    inline_reasoning: bool = False
+    drop_reasoning: bool = False
     escape_control_tokens: bool = False
     string_arguments: bool = False
     first_turn: bool = False
 
     def template_variables(self) -> Json:
         try:
-            variables = msgspec.json.decode(self.template_options or "{}", type=Json)
+            variables = msgspec.json.decode(self.chat_template_kwargs or "{}", type=Json)
         except (ValueError, RecursionError) as error:
-            raise UsageError(f"--template-options must be a JSON object: {error}") from None
+            raise UsageError(f"--chat-template-kwargs must be a JSON object: {error}") from None
         if taken := {"messages", "tools", "add_generation_prompt", "self"} & variables.keys():
-            raise UsageError(f"--template-options cannot set {min(taken)!r}: the export does")
+            raise UsageError(f"--chat-template-kwargs cannot set {min(taken)!r}: the export does")
         return variables
 
 
@@ -89,7 +93,7 @@ class Selection:
         min_turns: Only episodes with at least this many model turns.
         max_turns: Only episodes with at most this many model turns.
         max_chars: Only episodes with at most this many characters of text, reasoning, arguments and results.
-        max_tokens: For tokens and rl, only episodes whose every row has at most this many tokens.
+        max_row_tokens: For tokens and rl, only episodes whose every row has at most this many tokens.
         max_tool_errors: Only episodes with at most this many error results.
         max_repairs: Only episodes with at most this many calls that were repaired or unusable.
         mask: Kinds of turn to keep as context, without loss. Repeatable. Default: bad_calls and rejected_answers.
@@ -101,7 +105,7 @@ class Selection:
         prompt_field: The field of that file that holds the prompt, if not prompt, question, query or input.
         encoding: That file's encoding, such as cp1252, if it is not Unicode.
         validation: The share of tasks that go to a second file, NAME.validation.EXT.
-        seed: Chooses those tasks.
+        validation_seed: Chooses those tasks (default 0).
     """
 
     status: list[Status] | None = None
@@ -113,7 +117,7 @@ class Selection:
     min_turns: int | None = None
     max_turns: int | None = None
     max_chars: int | None = None
-    max_tokens: int | None = None
+    max_row_tokens: int | None = None
     max_tool_errors: int | None = None
     max_repairs: int | None = None
     mask: list[Mask] | None = None
@@ -125,7 +129,7 @@ class Selection:
     prompt_field: str | None = None
     encoding: str | None = None
     validation: float | None = None
-    seed: int = 0
+    validation_seed: int | None = None
 
 
 def check_settings(format: Format, rendering: Rendering, selection: Selection) -> None:
@@ -133,20 +137,24 @@ def check_settings(format: Format, rendering: Rendering, selection: Selection) -
     for name, value in given.items():
         if value is not False and format not in _ONLY_FOR.get(name, (format,)):
             raise UsageError(f"{_flag(name)} is not for the format {format}, only for {', '.join(_ONLY_FOR[name])}")
-        if name in ("best", "min_turns", "max_turns", "max_chars", "max_tokens", "ngram"):
+        if name in ("best", "min_turns", "max_turns", "max_chars", "max_row_tokens", "ngram"):
             check_positive(**{_flag(name): value})
         if name in ("max_tool_errors", "max_repairs", "min_margin") and not value >= 0:
             raise UsageError(f"{_flag(name)} must be 0 or more, not {value}")
-        if name in ("ngram", "prompt_field", "encoding") and not selection.decontaminate:
-            raise UsageError(f"{_flag(name)} is for the file that --decontaminate names, and none is given")
+        if name in _PART_OF and _PART_OF[name] not in given:
+            raise UsageError(f"{_flag(name)} is for {_flag(_PART_OF[name])}, which is not given")
     if not 0 < given.get("validation", 0.5) < 1:
         raise UsageError(f"--validation is a share between 0 and 1, such as 0.05, not {selection.validation}")
     if not 0.3 <= given.get("near_duplicates", 1) <= 1:
         raise UsageError(f"--near-duplicates is a similarity from 0.3 to 1, not {selection.near_duplicates}")
     if format == "tokens" and not rendering.tokenizer:
         raise UsageError("the format tokens needs --tokenizer: the student's folder or Hugging Face name")
-    if format == "text" and not (rendering.template or rendering.tokenizer):
-        raise UsageError("the format text needs the student's chat template: give --template or --tokenizer")
+    if format == "text" and not (rendering.chat_template or rendering.tokenizer):
+        raise UsageError("the format text needs the student's chat template: give --chat-template or --tokenizer")
+    if rendering.inline_reasoning and rendering.drop_reasoning:
+        raise UsageError("give either --inline-reasoning or --drop-reasoning")
+    if "none" in (masks := set(selection.mask or ())) and len(masks) > 1:
+        raise UsageError("give either --mask none or the kinds to mask")
     if rendering.string_arguments and rendering.dialect:
         raise UsageError("--string-arguments is for structured calls, and --dialect writes them as text")
 

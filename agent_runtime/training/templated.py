@@ -31,10 +31,10 @@ class Rendered(Struct):
 class Templated:
     def __init__(self, rendering: Rendering) -> None:
         options = rendering.template_variables()
-        self._source = source = rendering.template or rendering.tokenizer or ""
+        self._source = source = rendering.chat_template or rendering.tokenizer or ""
         text, tool_text, self.tokens = read_template(source, rendering.tokenizer)
         self.template = template = ChatTemplate(text, tool_text=tool_text, tokens=self.tokens, source=source)
-        self._inlines = rendering.reasoning == "inline" and not template._shows_reasoning
+        self._inlines = rendering.inline_reasoning and not template._shows_reasoning
 
         def student(dialect: str, **more: bool) -> Student:
             return Student(rendering.student or source, dialect, template, options | more)
@@ -51,7 +51,7 @@ class Templated:
         last = self._finished.request([_QUESTION, _ANSWER], ()).sent.rpartition(_ANSWER.text)[2]
         followed = self._finished.request([_QUESTION, _ANSWER, _QUESTION], ()).sent.rpartition(_ANSWER.text)[2]
         between = followed.partition(_QUESTION.text)[0]
-        lacks_eos = "eos_token" in self.template._text and not (self.template.eos_token or last.strip())
+        lacks_eos = "eos_token" in self.template._text and not (self.template._eos_token or last.strip())
         if lacks_eos or not (found := _TOKEN.match(between.lstrip())):
             raise UsageError(f"{self._source} writes no token that ends a turn; if it needs one, give --tokenizer")
         if found[0] not in last:
@@ -67,7 +67,7 @@ class Templated:
             reader = f"the dialect {self._named_dialect} does not read" if self._named_dialect else "no dialect reads"
             raise UsageError(f"{self._source} writes calls in a form that {reader}")
         if not (self.template._shows_reasoning or self._inlines) and any(reply.reasoning.strip() for reply in replies):
-            raise UsageError(f"{self._source} has no place for reasoning: choose --reasoning inline or drop")
+            raise UsageError(f"{self._source} has no place for reasoning: give --inline-reasoning or --drop-reasoning")
         if "bos_token" in self.template._text and "bos_token" not in self.tokens:
             counts["samples without the BOS token that the template asks for; --tokenizer gives it"] += 1
         # From the last turn back: a turn joins the text after it if it stands there as it would at inference.
@@ -91,10 +91,8 @@ class Templated:
     def _ending_in(self, sample: Sample, place: int, request: Request, counts: Counts) -> str:
         reply, prompt = sample.messages[place], request.sent
         if reply.reasoning.strip() and prompt[-100:].rstrip().endswith("</think>"):
-            raise Refused(
-                "no place for reasoning",
-                f"{sample.where(place)}: the prompt closes the reasoning; see --template-options and --reasoning drop",
-            )
+            fault = "the prompt closes the reasoning; see --chat-template-kwargs and --drop-reasoning"
+            raise Refused("no place for reasoning", f"{sample.where(place)}: {fault}")
 
         def ending_in(last: Message) -> str:
             return str(self._request(self._finished, [*sample.messages[:place], last], sample).sent)

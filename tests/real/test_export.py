@@ -33,7 +33,7 @@ async def test_rl_rows_are_the_servers_ids(with_tools, hermes_template, tmp_path
     assert PRODUCT in detokenized(with_tools, rows[-1]["response_ids"]).replace(",", "")
 
     # The prompt that the server tokenised is the one that training would put before the turn.
-    student = {"template": hermes_template, "tokenizer": weights(CALLS_TOOLS), "student": "smollm2"}
+    student = {"chat_template": hermes_template, "tokenizer": weights(CALLS_TOOLS), "student": "smollm2"}
     [row] = Exported(tmp_path / "run", "tokens", **student).rows
     last = episode.token_ids()[-1]
     assert row["input_ids"][: len(last.prompt_ids)] == list(last.prompt_ids)

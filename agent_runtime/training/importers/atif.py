@@ -15,17 +15,11 @@ from agent_runtime.options import without_none
 from agent_runtime.protocols.base import as_text
 from agent_runtime.protocols.reading import Reader, read_tool
 from agent_runtime.training.atif import EXTENSION
-from agent_runtime.training.importers.trajectory import (
-    UNKNOWN_MODEL,
-    Conversation,
-    Trajectory,
-    ending,
-    naming,
-    others,
-)
+from agent_runtime.training.importers.trajectory import Conversation, Trajectory, ending, naming, others
 
 _ROLES = {"system": "system", "user": "user", "agent": "assistant"}
 _ROOT = ("schema_version", "agent", "steps", "subagent_trajectories", "extra")
+_OF_ROLLOUT = ("session_id", "trajectory_id", "notes", "final_metrics", "continued_trajectory_ref")
 _STEP = ("step_id", "source", "message", "reasoning_content", "tool_calls", "observation", "model_name", "metrics")
 _USAGE = {"input_tokens": "prompt_tokens", "output_tokens": "completion_tokens", "cached_tokens": "cached_tokens"}
 _TOKENS = {"prompt_ids": "prompt_token_ids", "output_ids": "completion_token_ids", "logprobs": "logprobs"}
@@ -43,11 +37,13 @@ def read_atif(record: Json, folder: Path, *, is_child: bool = False) -> Trajecto
         with naming(f"step {number}"):
             reader.add(number, step)
     messages, ours = reader.conversation.messages, _ours(record)
-    fields = others(record, _ROOT) | others(record.get("extra") or {}, [EXTENSION])
-    unlinked = list(reader.embedded.values())
-    fields["agent"] = others(record["agent"], ("model_name", "tool_definitions"))
-    fields |= without_none({"steps": reader.notes or None, "subagent_trajectories": unlinked or None})
-    known = {name: ours[name] for name in ("task", "seconds", "end", "state") if name in ours}
+    known = {name: ours[name] for name in ("task", "metadata", "seconds", "end", "state") if name in ours}
+    if not ours:
+        unlinked = [*reader.embedded.values()]
+        notes = {name: record.get(name) for name in _OF_ROLLOUT}
+        notes["agent"] = others(record["agent"], ("model_name", "tool_definitions"))
+        notes |= {"steps": reader.notes, "subagent_trajectories": unlinked}
+        known["metadata"] = {name: value for name, value in notes.items() if value}
     id = record.get("trajectory_id") if ours else None
     trajectory = convert({"messages": [], "end": None, "id": id} | known, Trajectory)
     return replace(
@@ -56,7 +52,7 @@ def read_atif(record: Json, folder: Path, *, is_child: bool = False) -> Trajecto
         end=trajectory.end if ours else ending(messages),
         tools=reader.tools,
         model=reader.model,
-        fields=fields,
+        fields=others(record, (*_ROOT, *_OF_ROLLOUT)) | others(record.get("extra") or {}, [EXTENSION]),
         scores={name: Score(value) for name, value in convert(ours.get("scores", {}), dict[str, float | None]).items()},
         views=[(convert(view["from"], int), convert(view, View)) for view in ours.get("views", ())],
         subagents=reader.subagents,
@@ -77,7 +73,7 @@ class _Reader:
         self._setup = self._offering(self.tools) if is_child else None  # a sub-agent's tools are stored with its turns
 
     def _offering(self, tools: tuple[ToolSpec, ...]) -> Setup:
-        return Setup(model=self.model or UNKNOWN_MODEL, protocol="atif", dialect=None, params={}, tools=tools)
+        return Setup(model=self.model, protocol="atif", dialect=None, params={}, tools=tools)
 
     def add(self, number: int, step: Json) -> None:
         if step["source"] not in _ROLES:
@@ -109,7 +105,7 @@ class _Reader:
         tokens = without_none({ours: metrics.get(theirs) for ours, theirs in _TOKENS.items()})
         usage = {ours: metrics.get(theirs) for ours, theirs in _USAGE.items()} | {"cost": metrics.get("cost_usd")}
         turn = {
-            "model": step.get("model_name") or self.model or UNKNOWN_MODEL,
+            "model": step.get("model_name") or self.model,
             "stop_reason": "tool_calls" if step.get("tool_calls") else "stop",
             "usage": usage | _ours(metrics),
             "tokens": tokens or None,
@@ -127,7 +123,7 @@ class _Reader:
             if references and (child := self.embedded.pop(references[0].get("trajectory_id"), None)):
                 with naming(f"sub-agent {references.pop(0)['trajectory_id']!s:.80}"):
                     read = self.subagents[message.tool_call_id or ""] = read_atif(child, self._folder, is_child=True)
-                    notes["subagent"] = read.fields
+                    notes["subagent"] = read.fields | read.metadata
         elif content:
             self.conversation.add(Message("user", content))
         return notes | ({"subagent_trajectory_ref": references} if references else {})

@@ -12,7 +12,7 @@ from agent_runtime.protocols.base import as_text
 from agent_runtime.protocols.reading import Reader, is_function, read_tool
 from agent_runtime.training.importers import hermes
 from agent_runtime.training.importers.shapes import as_chat, is_message
-from agent_runtime.training.importers.trajectory import Conversation, Trajectory, ending, naming, others, unknown_turn
+from agent_runtime.training.importers.trajectory import Conversation, Trajectory, bare_turn, ending, naming, others
 
 _USUAL_NAMES = ("messages", "conversations")
 _HALVES = (("prompt", "completion"), ("input", "output"))
@@ -40,13 +40,15 @@ def read_conversation(record: Any) -> Trajectory:
     messages = reader.conversation.messages
     if not any(message.role == "assistant" for message in messages):
         raise UsageError("it holds no reply of an assistant; to run it as a task, use `batch`")
+    metadata = {}
     if messages[0].role == "system":
         text, described = hermes.split_tools(messages[0].text)
         if text != messages[0].text:
             if not hermes.is_usual_prompt(messages[0].text, text, described):
-                fields["original_system"] = messages[0].text
+                metadata["original_system"] = messages[0].text
             messages[:1], tools = [Message("system", text)] if text else [], tools or described
-    return Trajectory(messages=messages, end=ending(messages), tools=tuple(tools), model=model, fields=fields)
+    end = ending(messages)
+    return Trajectory(messages=messages, end=end, tools=tuple(tools), model=model, fields=fields, metadata=metadata)
 
 
 def _take_messages(fields: Json) -> list[Json]:
@@ -116,7 +118,7 @@ class _Reader(Reader):
         calls = (*reply.tool_calls, *(call for item in items for call in item["calls"]))
         reply = hermes.read_reply(replace(reply, tool_calls=calls))
         is_masked = any(item.get(name) == 0 for item in items for name in _MASKS)
-        return self.conversation.add(reply if is_masked else replace(reply, turn=unknown_turn(reply, self._model)))
+        return self.conversation.add(reply if is_masked else replace(reply, turn=bare_turn(reply, self._model)))
 
     def keep(self, message: Message, item: Mapping[str, Any]) -> Message:
         text, waiting = message.content, len(self.conversation.waiting)

@@ -31,7 +31,7 @@ def read_episode(record: Json) -> Trajectory:
         with naming(f"message {number}"):
             conversation.add(typed(message, Message))
     scores = {name: {"value": value} for name, value in record["scores"].items()} | record.get("score_details", {})
-    own = {name: record[name] for name in ("id", "task", "model", "seconds")}
+    own = {name: record[name] for name in ("id", "task", "metadata", "model", "seconds")}
     end = None if record["status"] == "running" else record
     return msgspec.structs.replace(
         msgspec.convert(own | {"messages": [], "end": end, "state": record.get("state")}, Trajectory),
@@ -47,7 +47,7 @@ def read_episode(record: Json) -> Trajectory:
 def _setup(fields: Mapping[str, Any], tools: tuple[ToolSpec, ...]) -> Setup:
     """Its id is made anew, since other episodes' turns will refer to it too."""
     return Setup(
-        model=msgspec.convert(fields["model"], str),
+        model=msgspec.convert(fields["model"], str | None),
         protocol=msgspec.convert(fields["protocol"], str),
         dialect=msgspec.convert(fields["dialect"], str | None),
         params=msgspec.convert(fields["params"], Json),

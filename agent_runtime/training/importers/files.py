@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from agent_runtime.training.importers.shapes import is_message
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".pq", "")
 
 
-def check_file(path: Path) -> None:
-    if not path.exists():
+def checked_file(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"import_run takes the names of files, not {given!r:.80}; save records as JSON lines first")
+    if not (path := Path(given)).exists():
         raise UsageError(f"{path}: no such file")
     if path.is_dir():
         raise UsageError(f"{path} is a folder; name the files in it, as in {path / '*.json'}")
     if path.suffix.lower() not in _SUFFIXES:
         raise UsageError(f"{path}: trajectories are read from .json, .jsonl and .parquet files")
+    return path
 
 
 def read_records(path: Path, encoding: str | None) -> Rows:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
+from agent_runtime.options import check_types
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.records import FINISHED
 from agent_runtime.runs.run import Run
@@ -20,7 +21,7 @@ from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training.importers.atif import is_atif, read_atif
 from agent_runtime.training.importers.conversations import read_conversation
 from agent_runtime.training.importers.episodes import is_episode, read_episode
-from agent_runtime.training.importers.files import check_file, read_records, storable
+from agent_runtime.training.importers.files import checked_file, read_records, storable
 from agent_runtime.training.importers.tasks import assign_task
 from agent_runtime.training.importers.trajectory import Trajectory, naming
 
@@ -31,15 +32,16 @@ _EPISODE_ID = re.compile("[0-9a-f]{16}")
 
 
 class ImportResult(Struct, kw_only=True):
-    """The run, and how many records were `added` to it, `present` in it already, and `skipped` as invalid.
+    """The run, and how many records were `imported` into it, or `present` in it already.
 
-    `metadata_fields` are those of the added records that were not read as part of a conversation.
+    `skipped` says of each invalid record where it is and what is wrong. `metadata_fields` are the imported records'
+    fields that were kept only as metadata.
     """
 
     run: Run
-    added: int = 0
+    imported: int = 0
     present: int = 0
-    skipped: int = 0
+    skipped: list[str] = []
     metadata_fields: set[str] = set()
 
 
@@ -49,19 +51,20 @@ def import_run(
     out: str | os.PathLike[str],
     target_field: str | None = None,
     encoding: str | None = None,
-    on_invalid: Callable[[UsageError], object] | None = None,
+    skip_invalid: bool = False,
 ) -> ImportResult:
     """Adds the files' trajectories to the run in the folder `out`, except those that it holds already.
 
-    An invalid record raises UsageError, and those before it stay. With `on_invalid`, it is passed there and skipped.
+    Without `skip_invalid`, an invalid record raises UsageError, and those before it stay.
     """
-    paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    for path in paths:
-        check_file(path)
+    check_types(str, target_field=target_field, encoding=encoding)
+    several = isinstance(files, Iterable) and not isinstance(files, str)
+    if not (paths := [*map(checked_file, files if several else [files])]):
+        raise UsageError("there are no files to import")
     writer = RunWriter(Path(out), {"source": "import"})
     try:
         with store_errors(writer.store.path):
-            importer = _Importer(writer, ImportResult(run=Run(Path(out))), target_field, on_invalid)
+            importer = _Importer(writer, ImportResult(run=Run(Path(out))), target_field, skip_invalid)
             try:
                 for path in paths:
                     importer.add_file(path, encoding)
@@ -75,15 +78,9 @@ def import_run(
 
 
 class _Importer:
-    def __init__(
-        self,
-        writer: RunWriter,
-        result: ImportResult,
-        target_field: str | None,
-        on_invalid: Callable[[UsageError], object] | None,
-    ) -> None:
+    def __init__(self, writer: RunWriter, result: ImportResult, target_field: str | None, skip_invalid: bool) -> None:
         self.result = result
-        self._writer, self._target_field, self._on_invalid = writer, target_field, on_invalid
+        self._writer, self._target_field, self._skips = writer, target_field, skip_invalid
         self._ids: dict[str, int] = dict(writer.store.connection.execute("SELECT id, number FROM episodes"))
         self._uncommitted = 0
 
@@ -95,10 +92,9 @@ class _Importer:
                     with naming(place):
                         self._add(record, path, copies)
                 except UsageError as error:
-                    if not self._on_invalid:
+                    if not self._skips:
                         raise
-                    self._on_invalid(UsageError(f"{path}: {error}"))
-                    self.result.skipped += 1
+                    self.result.skipped.append(f"{path}: {error}")
 
     def _add(self, record: Any, path: Path, copies: Counter[bytes]) -> None:
         record, data = storable(record)
@@ -119,8 +115,8 @@ class _Importer:
         elif trajectory.id and _EPISODE_ID.fullmatch(trajectory.id):
             id = trajectory.id
         self._write(trajectory, id, task)
-        self.result.added += 1
-        self.result.metadata_fields.update(() if trajectory.task else trajectory.fields)
+        self.result.imported += 1
+        self.result.metadata_fields.update(trajectory.fields)
         self._uncommitted += len(data)
         if self._uncommitted > BYTES_PER_COMMIT:
             self._writer.flush()
@@ -139,7 +135,7 @@ class _Importer:
         return True
 
     def _write(self, trajectory: Trajectory, id: str, task: int) -> None:
-        episode = Episode(id=id)
+        episode = Episode(id=id, metadata=trajectory.metadata)
         episode.model, episode.tools, episode.seconds = trajectory.model, trajectory.tools, trajectory.seconds
         entry = self._writer.begin(task, episode)
         for step in trajectory.steps():

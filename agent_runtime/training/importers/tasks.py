@@ -5,11 +5,10 @@ import itertools
 import re
 
 import msgspec
-from msgspec.structs import replace
 
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Json, Native
+from agent_runtime.messages import Json
 from agent_runtime.runs.tasks import encode_task
 from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training.importers.trajectory import Trajectory
@@ -20,7 +19,7 @@ _DECIMAL = re.compile(r"\s*-?\d{1,20}(?:\.\d+)?\s*")
 
 
 def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | None) -> int:
-    """The number of the trajectory's task, which is stored if it is new. Its `fields` keep what is metadata."""
+    """The number of the trajectory's task, which is stored if it is new. Completes its scores and metadata."""
     fields = trajectory.fields
     trajectory.scores |= _take_scores(fields)
     names = ("task",) if "episode" in fields and "reasoning" in fields else _TASK_IDS  # a row of our own exports
@@ -32,9 +31,13 @@ def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | N
     if stored and not shared_id and _question(stored) != _question(task):  # two files that each count from 1
         task["id"] += f"-{digest}"
         stored = _stored(task, writer)
-    if stored and (own := {key: task.get(key) for key in ("target", "metadata") if task.get(key) != stored.get(key)}):
-        # Only tasks have metadata. What is this rollout's own rides on its first message, and is never sent.
-        trajectory.messages[0] = replace(trajectory.messages[0], native=Native("import", own))
+    # A task stays as its first record had it, so each episode keeps what its own record says.
+    own = dict(fields)
+    if stored and task.get("target") != stored.get("target"):
+        own["target"] = task.get("target")
+    if stored and trajectory.task and task.get("metadata") != stored.get("metadata"):
+        own["task_metadata"] = task.get("metadata")
+    trajectory.metadata = own | trajectory.metadata
     return writer.task(task)
 
 

@@ -15,8 +15,6 @@ from agent_runtime.dialects.parser import MAX_CALLS
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, ToolCall, ToolSpec, Turn, Usage
 
-UNKNOWN_MODEL = "unknown"
-
 
 class Trajectory(Struct, kw_only=True):
     """`fields` are the record's other ones. `id` and `task` are known only of episodes that this runtime ran."""
@@ -26,6 +24,7 @@ class Trajectory(Struct, kw_only=True):
     tools: tuple[ToolSpec, ...] = ()
     model: str | None = None
     fields: Json = {}
+    metadata: Json = {}  # what cannot be the task's
     scores: dict[str, Score] = {}
     id: str | None = None
     task: Json | None = None
@@ -72,8 +71,8 @@ def naming(place: str) -> Iterator[None]:
         raise UsageError(f"{place}: a value has the wrong type ({error})") from None
 
 
-def unknown_turn(message: Message, model: str | None) -> Turn:
-    return Turn(model=model or UNKNOWN_MODEL, stop_reason="tool_calls" if message.tool_calls else "stop", usage=Usage())
+def bare_turn(message: Message, model: str | None) -> Turn:
+    return Turn(model=model, stop_reason="tool_calls" if message.tool_calls else "stop", usage=Usage())
 
 
 def ending(messages: list[Message]) -> End:
