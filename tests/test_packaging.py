@@ -13,7 +13,8 @@ pytestmark = pytest.mark.slow  # no model, but as slow, and it too needs the net
 
 ROOT = Path(__file__).parent.parent
 IMPORT_ALL = """
-import importlib, importlib.resources, sys
+import importlib, importlib.metadata, importlib.resources, sys
+assert "MIT License" in importlib.metadata.distribution("agent-runtime").read_text("licenses/LICENSE")
 for name in ("agent_runtime", "agent_runtime_tools"):
     package = importlib.import_module(name)
     assert package.__file__.startswith(sys.prefix), package.__file__
