@@ -141,6 +141,7 @@ def test_a_stored_run_is_replayed_turn_by_turn_on_one_replica(bench, server, tmp
     [
         ["--concurrency", "1,x"],
         ["--concurrency", "0"],
+        ["--input-tokens", "99999999999"],
         ["--concurrency", "4", "--conversations", "2"],
         ["--input-tokens", "0"],
         ["--run", "no-such-run"],

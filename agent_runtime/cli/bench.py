@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from agent_runtime.probes.measures import Row, Summary
     from agent_runtime.probes.workloads import Script
 
-CONCURRENCIES, MAX_CONCURRENCY = (1, 4, 16), 100_000
-INPUT_TOKENS, OUTPUT_TOKENS = 512, 128
+CONCURRENCIES, INPUT_TOKENS, OUTPUT_TOKENS = (1, 4, 16), 512, 128
+MAX_CONCURRENCY, MAX_INPUT_TOKENS = 100_000, 10_000_000
 
 
 def bench(
@@ -45,6 +45,8 @@ def bench(
     counts = [(level, conversations or max(8, 4 * level)) for level in concurrency or CONCURRENCIES]
     if wrong := [level for level, _ in counts if not 0 < level <= MAX_CONCURRENCY]:
         raise UsageError(f"--concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {wrong[0]}")
+    if (input_tokens or 0) > MAX_INPUT_TOKENS:
+        raise UsageError(f"--input-tokens must be at most {MAX_INPUT_TOKENS:,}")
     if short := [level for level, count in counts if count < level]:
         raise UsageError(f"--conversations {conversations} cannot keep {short[0]} requests in flight")
     target = model.build()
