@@ -122,9 +122,11 @@ async def test_a_forged_status_only_costs_the_interpreter():
 
 
 async def test_output_is_cut_and_a_flood_is_stopped():
-    cut, flood = await play(code(output_bytes=20), python("print('a' * 500 + 'z' * 499)"), bash("yes | head -c 50M"))
-    assert cut.text == "a" * 10 + "\n[980 bytes of output cut here]\n" + "z" * 9
-    assert flood.is_error and "more than 32 MB" in flood.text and len(flood.text) < 200
+    cut, flood = await play(
+        code(max_result_chars=20), python("print('潮' * 500 + 'z' * 499)"), bash("yes | head -c 50M")
+    )
+    assert cut.text == "潮" * 10 + "\n[980 of 1,000 characters cut here]\n" + "z" * 9
+    assert flood.is_error and "more than 32 MiB" in flood.text and len(flood.text) < 200
 
 
 async def test_a_time_out_keeps_variables_where_it_can():
@@ -249,7 +251,7 @@ async def test_a_venv_in_a_project_shows_only_its_packages(confined, tmp_path):
     ],
 )
 async def test_size_limits(call, failure):
-    [limited] = await play(code(memory_mb=200, file_mb=1, tmp_mb=2), call)
+    [limited] = await play(code(max_memory_mb=200, max_file_mb=1, max_tmp_mb=2), call)
     [roomy] = await play(code(), call)
     assert failure in limited.text
     assert not roomy.is_error
@@ -257,7 +259,7 @@ async def test_size_limits(call, failure):
 
 async def test_the_process_limit_is_set_and_binds_all_but_root():
     start = python("import subprocess\nlen([subprocess.Popen(['sleep', '20']) for _ in range(20)])")
-    limit, started = await texts(code(processes=10), bash("ulimit -Hu"), start)
+    limit, started = await texts(code(max_processes=10), bash("ulimit -Hu"), start)
     assert limit == "10"
     assert (started == "20") if os.getuid() == 0 else "BlockingIOError" in started
 
@@ -341,10 +343,10 @@ async def test_an_old_bubblewrap_works_with_a_warning(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"timeout": 0}, "code.timeout must be"),
+        ({"timeout": 0}, "code.timeout: .* greater than 0"),
         ({"interpreter": "/bin/false"}, "not a Python interpreter"),
         ({"read_only": ["no-such-folder"]}, "does not exist"),
-        ({"memory_mb": 1, "unconfined": True}, "Python does not start"),
+        ({"max_memory_mb": 1, "unconfined": True}, "Python does not start"),
     ],
 )
 def test_bad_options_are_named(options, message):

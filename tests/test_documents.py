@@ -8,8 +8,9 @@ import pytest
 from conftest import needs_module
 
 from agent_runtime import ToolError
+from agent_runtime_tools import documents
 from agent_runtime_tools.conversion import pool
-from agent_runtime_tools.documents import DocumentError, read_bytes, reading, to_text
+from agent_runtime_tools.documents import DocumentError, read_bytes, to_text
 from agent_runtime_tools.paging import page_of, split_pages
 
 
@@ -78,7 +79,7 @@ def test_an_encoding_must_be_one_of_text(encoding):
 
 
 def test_a_large_file_is_refused(monkeypatch):
-    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(documents, "MAX_FILE_BYTES", 2**20)
     assert len(read_bytes(io.BytesIO(bytes(2**20)))) == 2**20
     with pytest.raises(DocumentError, match="limit of 1 MiB"):
         read_bytes(io.BytesIO(bytes(2**20 + 1)))
@@ -170,7 +171,15 @@ def test_running_out_of_memory_spoils_only_that_document(converters, monkeypatch
 
 
 def test_a_slow_conversion_is_ended(converters, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_SECONDS", 1)
+    monkeypatch.setattr(documents, "MAX_SECONDS", 1)
     monkeypatch.setattr(pool, "_idle", {})  # the other tests keep their converter
     with pytest.raises(DocumentError, match="more than 1 s"):
         to_text(b"<p>Slow</p>" * 2**20, "slow.html")
+
+
+def test_a_converter_is_given_no_keys(monkeypatch):
+    monkeypatch.setenv("TEAM_TOKEN", "decoy")
+    monkeypatch.setenv("LC_TIME", "C")
+    monkeypatch.setattr(pool.subprocess, "Popen", lambda *_, env, **__: env)
+    environment = pool._Converter().child
+    assert environment["LC_TIME"] == "C" and "decoy" not in environment.values()

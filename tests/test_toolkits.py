@@ -75,7 +75,7 @@ async def test_an_answer_check_sends_the_model_back(folder):
     [
         ("corpus", {}, "--corpus PATH"),
         ("corpus", {"pth": "x"}, "Did you mean 'path'"),
-        ("corpus", {"path": 3}, "option 'path'"),
+        ("corpus", {"path": 3}, "corpus.path: "),
         ("calculator", {"x": 1}, "unknown key 'x'"),
         ("research", {"wep": {}}, "Did you mean 'web'"),
         ("files", {"image_model": "opnai:x"}, "Did you mean 'openai'"),

@@ -304,6 +304,7 @@ async def test_the_hook_approves_changes_or_refuses(verdict, text, ran_with):
     [result] = await results([act], ToolCall("act", {"n": 1}), before_call=hook)
     assert text in result.content
     assert (result.is_error, result.ran_with) == (not text.startswith("ran"), ran_with)
+    assert result.injected == ("not_run" if result.is_error else None)
 
 
 async def test_a_raw_schema_is_validated_in_full_but_sent_as_a_plain_object():
@@ -312,6 +313,9 @@ async def test_a_raw_schema_is_validated_in_full_but_sent_as_a_plain_object():
     assert pick.spec.parameters == {"type": "object", "properties": {"a": {"type": "array", "items": {}}}}
     good, bad = await results([pick], ToolCall("x.pick", {"a": []}), ToolCall("x.pick", {}))
     assert (good.content, bad.is_error) == ('{"a": []}', True)
+
+
+def with_bad_pattern(text: Annotated[str, Field(pattern="(")]): ...
 
 
 @pytest.mark.parametrize(
@@ -324,6 +328,16 @@ async def test_a_raw_schema_is_validated_in_full_but_sent_as_a_plain_object():
         (lambda: tool(lambda *items: 0), "positional"),
         (lambda: tool("name"), r"@tool\(name="),
         (lambda: tool(lambda: 0, timeout=0), "timeout"),
+        (lambda: tool(timout=3), "Did you mean 'timeout'"),
+        (lambda: Tool("t", max_result_chars=1.5), "Expected `int.*max_result_chars"),
+        (lambda: Tool("t", sequential="no"), "Expected `bool.*sequential"),
+        (lambda: Tool("t", function=3), "not a callable"),
+        (lambda: Tool("t", parameters=Place), "must be a JSON Schema"),
+        (lambda: Tool("t", parameters={"$schema": []}), "must be text"),
+        (lambda: tool(with_bad_pattern), "constraint is not valid"),
+        (lambda: tool(Tool("t")), "a tool already"),
+        (lambda: Agent(ScriptedModel([]), tools=3), "must be a list"),
+        (lambda: Agent(ScriptedModel([]), tools=[[Tool("t")]]), "unpack it"),
         (lambda: Agent(ScriptedModel([]), tools=[Tool("t"), Tool("t")]), "two tools"),
         (lambda: Agent(ScriptedModel([]), tools=["calculator"]), "load_tools"),
         (lambda: load_tools("calculater"), "Did you mean 'calculator'"),
@@ -348,6 +362,9 @@ def test_a_file_gives_its_list_or_else_its_tools(tmp_path):
     (tmp_path / "broken.py").write_text("\nimport not_there\n")
     with pytest.raises(UsageError, match=r"broken.py, line 2: ModuleNotFoundError"):
         load_tools(tmp_path / "broken.py")
+    (tmp_path / "unlisted.py").write_text(source + "TOOLS = a")
+    with pytest.raises(UsageError, match=r"unlisted.py: tools must be a list"):
+        load_tools(tmp_path / "unlisted.py")
 
 
 def test_a_generator_is_no_tool():

@@ -199,14 +199,14 @@ async def test_lookalikes_are_not_blocked(internet):
 
 
 async def test_size_is_capped_as_declared_and_after_decompression(internet):
-    internet.serve("/large", reply(b"x" * 200_000))
+    internet.serve("/large", reply(b"x" * 1_100_000))
     internet.serve("/packed", reply(gzip.compress(bytes(30_000_000)), Content_Encoding="gzip"))
-    large = await visit("http://site.example/large", max_bytes=100_000)
+    large = await visit("http://site.example/large", max_download_mb=1)
     tracemalloc.start()
-    packed = await visit("http://site.example/packed", max_bytes=100_000)
+    packed = await visit("http://site.example/packed", max_download_mb=1)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert "limit of 100,000 bytes" in large.text and "limit of 100,000 bytes" in packed.text
+    assert "limit of 1,048,576 bytes" in large.text and "limit of 1,048,576 bytes" in packed.text
     assert peak < 10_000_000
 
 
@@ -228,11 +228,13 @@ async def test_a_reply_that_trickles_is_cut_off(internet):
         ({"block": ["two words"]}, "neither a domain"),
         ({"block": ["hub.example/*/gaia"]}, "neither a domain"),
         ({"allow_private": ["10.0.0.0/99"]}, "not a host name"),
-        ({"backend": "searxng"}, "needs search_url"),
+        ({"backend": "searxng"}, "needs web.search_url"),
         ({"backend": "searxng", "search_url": "search.example"}, "starts with http"),
-        ({"search_url": "http://search.example"}, "needs a backend"),
-        ({"timeout": 0}, "positive"),
-        ({"results": 21}, "from 1 to 20"),
+        ({"search_url": "http://search.example"}, "needs a web.backend"),
+        ({"timeout": 0}, "web.timeout: .* greater than 0"),
+        ({"timeout": float("nan")}, "web.timeout"),
+        ({"page_chars": 1}, "web.page_chars"),
+        ({"max_results": 21}, "web.max_results: .* 20"),
     ],
 )
 async def test_bad_options(options, complaint):

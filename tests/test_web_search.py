@@ -109,7 +109,7 @@ async def test_passing_failures_are_retried(internet):
 async def test_results_are_filtered_and_counted(internet):
     unwanted = "https://www.Answers.example./key", "magnet:?xt=1", None
     internet.serve("/search", SHAPES["searxng"](*unwanted, URL, URL, f"{URL}2", f"{URL}3"))
-    text = (await search("searxng", block=["answers.example"], results=2)).text
+    text = (await search("searxng", block=["answers.example"], max_results=2)).text
     assert text == f"{FOUND}\n2. The light\n   {URL}2\n   It is tall."
 
 

@@ -131,7 +131,7 @@ async def test_a_reader_extracts_for_the_goal_at_the_episodes_expense(internet):
     internet.serve("/", reply(LONG))
     prompts = []
     reader = ScriptedModel(lambda messages: prompts.append(messages[-1].text) or "The gist. " * 30)
-    tools = web_tools(reader=reader, page_chars=400, reader_pages=2)
+    tools = web_tools(reader_model=reader, page_chars=400, reader_pages=2)
     episode = await Agent(ScriptedModel([visiting(SITE, goal="The {height}"), "done"]), tools=tools).run("Go.")
     text = episode.messages[-2].text
     assert "(pages 1-2 of 3, as extracted for the goal) ===\nThe gist." in text and text.endswith("page=3.]")
@@ -143,7 +143,7 @@ async def test_a_reader_extracts_for_the_goal_at_the_episodes_expense(internet):
 
 async def test_the_page_is_returned_when_the_reader_refuses_or_there_is_no_goal(internet):
     internet.serve("/", reply(b"The page."))
-    tools = web_tools(reader=ScriptedModel([FatalError("Refused.")]))
+    tools = web_tools(reader_model=ScriptedModel([FatalError("Refused.")]))
     refused, plain = await results(tools, visiting(SITE, goal="Anything"), visiting(SITE))
     assert refused.text.endswith("as the extraction failed) ===\nThe page.")
     assert plain.text.endswith("(page 1 of 1) ===\nThe page.")
@@ -151,7 +151,7 @@ async def test_the_page_is_returned_when_the_reader_refuses_or_there_is_no_goal(
 
 async def test_a_reader_that_is_down_fails_the_episode(internet):
     internet.serve("/", reply(b"The page."))
-    tools = web_tools(reader=ScriptedModel([FatalError("Bad key.", kind="auth")]))
+    tools = web_tools(reader_model=ScriptedModel([FatalError("Bad key.", kind="auth")]))
     episode = await Agent(ScriptedModel([visiting(SITE, goal="Anything"), "done"]), tools=tools).run("Go.")
     assert episode.status == "failed" and "Bad key." in str(episode.error)
 

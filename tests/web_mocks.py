@@ -12,8 +12,7 @@ import pytest
 from aiohttp import ThreadedResolver, web
 from conftest import needs_module
 
-from agent_runtime import Agent, ScriptedModel, ToolCall
-from agent_runtime_tools.web import toolkit
+from agent_runtime import Agent, ScriptedModel, ToolCall, load_tools
 
 PUBLIC = "93.184.216.34"  # only ever recorded: the connector below never dials it
 
@@ -126,7 +125,7 @@ def redirect(location, **headers):
 
 def web_tools(**options):
     services = {"openalex_url": "http://openalex.example", "arxiv_url": "http://arxiv.example/api"}
-    return toolkit(**services | options)
+    return load_tools("web", **services | options)
 
 
 async def results(tools, *calls, **options):

@@ -25,7 +25,6 @@ BeforeCall = Callable[[ToolCall, ToolContext], Verdict | Awaitable[Verdict]]
 
 MAX_ERROR_CHARS = 10_000
 
-
 _NOT_CACHED = "This call's result is not available: only calls that were recorded earlier can be answered."
 
 
@@ -56,7 +55,7 @@ class Dispatcher:
         try:
             tool, keywords, changed = await self._prepare(call, scope)
         except Exception as error:
-            result = _failure(call, error)
+            result = replace(_failure(call, error), injected="not_run")
         else:
             if ready := scope.ready_result(tool, call, call.arguments or {} if changed is None else changed):
                 result = ready
@@ -96,9 +95,7 @@ async def _through_cache(cache: ToolCache, tool: Tool, keywords: Json, context: 
         if slot.value is not None:
             content: Content = msgspec.json.decode(slot.value, type=Content)
             return replace(result_message(call, content), cached=True)
-        result = (
-            _failure(call, ToolError(_NOT_CACHED)) if cache.cache_only else await _execute(tool, keywords, context)
-        )
+        result = _failure(call, ToolError(_NOT_CACHED)) if cache.cache_only else await _execute(tool, keywords, context)
         if context.cacheable and not result.is_error:
             slot.value = msgspec.json.encode(result.content)
     return replace(result, cached=False)

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
 import typing
@@ -36,7 +37,10 @@ def tools_in_file(source: Path) -> list[Tool]:
         found = [value for value in vars(module).values() if isinstance(value, Tool)]
     if not found:
         raise UsageError(f"{source} has no tools: mark functions with @tool, or list them in TOOLS")
-    return as_tools(found)
+    try:
+        return as_tools(found)
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
 
 
 class Toolkit:
@@ -92,15 +96,20 @@ def _checked_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in options.items():
         kind = Any if types[key] is inspect.Parameter.empty else types[key]
         config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
-        wants_list = isinstance(value, str) and list in map(typing.get_origin, (kind, *typing.get_args(kind)))
+        wants_list = isinstance(value, str | Path) and list in map(typing.get_origin, (kind, *typing.get_args(kind)))
         try:
             adapter: Any = pydantic.TypeAdapter(list[kind], config=config)  # type: ignore[valid-type]
-            [checked[key]] = adapter.validate_python([[value] if wants_list else value])
+            checked[key] = _with_full_paths(adapter.validate_python([[value] if wants_list else value])[0])
         except pydantic.ValidationError as error:
-            raise UsageError(f"{where}, option {key!r}: {error.errors()[0]['msg']}") from None
-        if isinstance(checked[key], Path):
-            checked[key] = checked[key].expanduser().absolute()
+            raise UsageError(f"{name}.{key}: {error.errors()[0]['msg']}") from None
     return checked
+
+
+def _with_full_paths(value: Any) -> Any:
+    """A worker may start in another folder."""
+    if isinstance(value, list):
+        return [_with_full_paths(item) for item in value]
+    return Path(os.path.expanduser(value)).absolute() if isinstance(value, Path) else value
 
 
 def import_file(path: Path) -> ModuleType:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import docstring_parser
 import pydantic
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError
 
 from agent_runtime.errors import ToolError, UsageError
 from agent_runtime.messages import Json
@@ -20,8 +21,10 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """The parameters left to fill, with their annotations resolved."""
     try:
         parameters = inspect.signature(function, eval_str=True).parameters.values()
-    except NameError as error:
+    except (NameError, AttributeError, SyntaxError) as error:
         raise UsageError(f"a type hint cannot be resolved ({error}); define the type at module level") from None
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"its function's signature cannot be read ({error})") from None
     bound = function.keywords if isinstance(function, functools.partial) else {}
     return [parameter for parameter in parameters if parameter.name not in bound]
 
@@ -64,6 +67,8 @@ class Signature:
             self.schema: Json = self._model.model_json_schema()
         except pydantic.PydanticUserError as error:
             raise UsageError(f"a parameter's type has no JSON form: {error.message.split('. ')[0]}") from None
+        except SchemaError as error:
+            raise UsageError(f"a parameter's constraint is not valid: {str(error).splitlines()[-1].strip()}") from None
 
     @functools.cached_property
     def _check_schema(self) -> SchemaValidator:

@@ -7,12 +7,14 @@ import pkgutil
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, overload
+
+from msgspec import Meta
 
 from agent_runtime.concurrency import PerLoop, as_async
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, ToolSpec
-from agent_runtime.options import check_positive
+from agent_runtime.options import check_keys, convert
 from agent_runtime.registry.schemas import portable
 from agent_runtime.registry.strict import without_placeholder_nulls
 
@@ -45,35 +47,40 @@ class Tool:
 
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"a tool's name must be text, not {name!r}; for a function, use @tool")
-        self._validate: Callable[[Json], Json]
-        try:
-            check_positive(timeout=timeout, max_concurrency=max_concurrency, max_result_chars=max_result_chars)
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                raise UsageError("it yields, but a tool must return its whole result")
-            if function and parameters is None:
-                self._validate = signature = Signature(function)
-                schema, description = signature.schema, signature.description if description is None else description
-            else:
-                schema = dict(parameters or {})
-                self._validate = SchemaValidator(schema)
-                if schema.get("type", "object") != "object":
-                    raise UsageError(f"the parameters must be a schema of type 'object', not {schema['type']!r}")
-            self.spec = ToolSpec(name, description or "", portable(schema), strict)
-            self._context_parameter = context_parameter(function) if function else None
-        except RecursionError:
-            raise UsageError(f"tool {name!r}: its schema is nested too deeply") from None
-        except UsageError as error:
-            raise UsageError(f"tool {name!r}: {error}") from None
         self.name = name
         self.function = function
+        self.description = "" if description is None else description
         self.timeout = timeout
         self.max_concurrency = max_concurrency
         self.max_result_chars = max_result_chars
         self.sequential = sequential
         self.repeatable = repeatable
+        self.strict = strict
         self.cacheable = cacheable
         self.workspace = workspace
         self.instructions = instructions
+        convert(self._options(), ToolOptions, f"tool {name!r}")
+        self._validate: Callable[[Json], Json]
+        try:
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise UsageError("it yields, but a tool must return its whole result")
+            if function and parameters is None:
+                self._validate = signature = Signature(function)
+                schema = signature.schema
+                self.description = signature.description if description is None else description
+            elif not isinstance(parameters or {}, Mapping):
+                raise UsageError("its parameters must be a JSON Schema object")
+            else:
+                schema = dict(parameters or {})
+                self._validate = SchemaValidator(schema)
+                if schema.get("type", "object") != "object":
+                    raise UsageError(f"the parameters must be a schema of type 'object', not {schema['type']!r}")
+            self.spec = ToolSpec(name, self.description, portable(schema), strict)
+            self._context_parameter = context_parameter(function) if function else None
+        except RecursionError:
+            raise UsageError(f"tool {name!r}: its schema is nested too deeply") from None
+        except UsageError as error:
+            raise UsageError(f"tool {name!r}: {error}") from None
         self._toolkit: Any = None  # the one that built it
         self._parameters = parameters
         self._run: Callable[..., Awaitable[Any]] | None = as_async(function) if function else None
@@ -100,10 +107,10 @@ class Tool:
             # A function that travels by value leaves behind the globals that only its annotations name.
             function.__annotations__ = inspect.get_annotations(function, eval_str=True)
         # Validators do not pickle, so a worker builds them again.
-        names = {"function", *ToolOptions.__annotations__} - {"description", "strict"}
-        options = {name: getattr(self, name) for name in names}
-        options |= {"description": self.spec.description, "parameters": self._parameters, "strict": self.spec.strict}
-        return functools.partial(Tool, self.name, **options), ()
+        return functools.partial(Tool, self.name, function=function, parameters=self._parameters, **self._options()), ()
+
+    def _options(self) -> Json:
+        return {name: getattr(self, name) for name in ToolOptions.__annotations__}
 
     def _option_values(self, kind: type[T]) -> list[T]:
         return [value for value in (self._toolkit.options.values() if self._toolkit else ()) if isinstance(value, kind)]
@@ -117,9 +124,9 @@ class Tool:
 
 class ToolOptions(TypedDict, total=False):
     description: str
-    timeout: float | None
-    max_concurrency: int | None
-    max_result_chars: int | None
+    timeout: Annotated[float, Meta(gt=0)] | None
+    max_concurrency: Annotated[int, Meta(gt=0)] | None
+    max_result_chars: Annotated[int, Meta(gt=0)] | None
     sequential: bool
     repeatable: bool
     strict: bool
@@ -136,10 +143,13 @@ def tool(
     function: Callable[..., Any] | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Makes a tool of a sync or async function, from its type hints and docstring. The options are `Tool`'s."""
+    check_keys(options, ToolOptions.__annotations__, "@tool")
     if function is None:
         return functools.partial(tool, name=name, **options)
     if not callable(function):
         raise UsageError(f"@tool takes a function, not {function!r}; to name the tool, write @tool(name=...)")
+    if isinstance(function, Tool):
+        raise UsageError(f"{function.name!r} is a tool already; to make another of it, pass its .function")
     named = function.func if isinstance(function, functools.partial) else function
     return Tool(name or getattr(named, "__name__", type(named).__name__), function=function, **options)
 
@@ -149,8 +159,8 @@ ToolLike = Tool | ToolSpec | Callable[..., Any] | Mapping[str, Any]
 
 def as_tools(given: Iterable[ToolLike]) -> list[Tool]:
     """Takes tools, plain functions, and definitions in OpenAI's, Anthropic's or MCP's shape."""
-    if isinstance(given, str | Mapping) or callable(given):
-        raise UsageError("tools must be a list")
+    if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
+        raise UsageError(f"tools must be a list, not {str(given)[:200]!r}")
     tools: dict[str, Tool] = {}
     for item in map(_as_tool, given):
         if tools.setdefault(item.name, item) is not item:
@@ -167,11 +177,11 @@ def _as_tool(item: ToolLike) -> Tool:
         return tool(item)
     if isinstance(item, str):
         raise UsageError(f"{item!r} is no tool; for a toolkit or a file of tools, use load_tools({item!r})")
+    if isinstance(item, list):
+        raise UsageError("tools holds a list; unpack it, as in tools=[*load_tools(NAME), other]")
     definition = item.get("function", item) if isinstance(item, Mapping) else None
     if not isinstance(definition, Mapping) or "name" not in definition:
         raise UsageError(f"a tool must be a function or a definition with a name, not {str(item)[:200]}")
     schema: Any = next((definition[k] for k in ("parameters", "input_schema", "inputSchema") if definition.get(k)), {})
-    if not isinstance(schema, Mapping):
-        raise UsageError(f"tool {definition['name']!r}: its parameters must be a JSON Schema object")
     description, strict = str(definition.get("description") or ""), bool(definition.get("strict"))
     return Tool(definition["name"], description=description, parameters=schema, strict=strict)

@@ -15,6 +15,8 @@ MAX_FAULTS = 8
 
 class SchemaValidator:
     def __init__(self, schema: Json) -> None:
+        if not isinstance(schema.get("$schema", ""), str):
+            raise UsageError("not a valid JSON Schema: $schema must be text")
         kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
         try:
             kind.check_schema(schema)

@@ -1,14 +1,8 @@
 """Long text in pages that a model asks for by number."""
 
-from agent_runtime import ToolError, UsageError
+from agent_runtime import ToolError
 
 PAGE_CHARS = 8000
-MIN_PAGE_CHARS, MAX_PAGE_CHARS = 100, 90_000  # a page and its heading must fit a tool's result uncut
-
-
-def check_page_chars(page_chars: int) -> None:
-    if not MIN_PAGE_CHARS <= page_chars <= MAX_PAGE_CHARS:
-        raise UsageError(f"page_chars must be from {MIN_PAGE_CHARS} to {MAX_PAGE_CHARS}, not {page_chars}")
 
 
 def split_pages(text: str, page_chars: int) -> list[str]:

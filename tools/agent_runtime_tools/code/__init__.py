@@ -1,4 +1,4 @@
-"""The `code` toolkit: Python and bash in a sandbox. See docs/sandbox.md."""
+"""The `code` toolkit: Python and bash in a sandbox."""
 
 import sys
 from pathlib import Path
@@ -6,30 +6,29 @@ from pathlib import Path
 from agent_runtime import Tool, ToolContext, UsageError
 from agent_runtime_tools.code.running import Interpreter, run_bash
 from agent_runtime_tools.code.sandbox import Limits, Sandbox
-
-__all__ = ["toolkit"]
+from agent_runtime_tools.options import Count, Seconds
 
 _STATE_KEY = "code.interpreter"
 
 
 def toolkit(
     *,
-    timeout: float = 60.0,
-    memory_mb: int = 4096,
-    file_mb: int = 1024,
-    tmp_mb: int = 256,
-    processes: int = 256,
-    output_bytes: int = 20_000,
-    max_concurrency: int | None = None,
+    timeout: Seconds = 60.0,
+    max_memory_mb: Count = 4096,
+    max_file_mb: Count = 1024,
+    max_tmp_mb: Count = 256,
+    max_processes: Count = 256,
+    max_result_chars: Count = 20_000,
+    max_concurrency: Count | None = None,
     interpreter: Path | None = None,
     read_only: list[Path] | None = None,
     unconfined: bool = False,
 ) -> list[Tool]:
-    """`python` and `bash`. Raises UsageError unless a trial sandbox starts."""
-    limits = Limits(timeout, memory_mb, file_mb, tmp_mb, processes, output_bytes)
+    """Raises UsageError unless a trial sandbox starts. docs/sandbox.md describes the options."""
+    limits = Limits(timeout, max_memory_mb, max_file_mb, max_tmp_mb, max_processes, max_result_chars)
     if sys.platform == "win32":
         raise UsageError("the code toolkit does not run on Windows; use WSL 2")
-    sandbox = Sandbox.checked(limits, Path(interpreter or sys.executable), read_only or [], confined=not unconfined)
+    sandbox = Sandbox.checked(limits, interpreter or Path(sys.executable), read_only or [], confined=not unconfined)
 
     async def python(code: str, context: ToolContext) -> str:
         """Runs Python code, and returns what it prints and the value of its last expression. Variables are kept.
@@ -70,8 +69,7 @@ def toolkit(
 
 def _python_ran_before(context: ToolContext) -> bool:
     results = (message for message in context.messages if message.role == "tool" and message.name == "python")
-    refusals = ("The call was not run", "The call was refused")
-    return any(not (result.is_error and result.text.startswith(refusals)) for result in results)
+    return any(result.injected != "not_run" for result in results)
 
 
 def _instructions(sandbox: Sandbox) -> str:

@@ -25,7 +25,7 @@ class Python:
 
     def __init__(self, path: Path) -> None:
         try:
-            found = subprocess.run([path.expanduser(), "-I", "-c", _DESCRIBE], capture_output=True, timeout=60)
+            found = subprocess.run([path, "-I", "-c", _DESCRIBE], capture_output=True, timeout=60)
             executable, prefix, base, packages = json.loads(found.stdout.splitlines()[-1])
         except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
             raise UsageError(f"code.interpreter: {path} is not a Python interpreter that runs") from None

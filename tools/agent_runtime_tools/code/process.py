@@ -1,6 +1,7 @@
 """The host's side of one sandboxed program. What comes from it is only ever text to show, and a status word."""
 
 import asyncio
+import codecs
 import contextlib
 import os
 import re
@@ -23,26 +24,29 @@ _LONGEST_MARK = 64  # with its status
 class Output:
     """The start and the end of a stream."""
 
-    def __init__(self, limit: int) -> None:
-        self._head_size, self._tail_size = limit // 2, limit - limit // 2
-        self._head = self._tail = b""
-        self.size = 0
+    def __init__(self, max_chars: int) -> None:
+        self._head_size, self._tail_size = max_chars // 2, max_chars - max_chars // 2
+        self._head = self._tail = ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._chars = self.size = 0  # the size is in bytes
 
-    def add(self, data: bytes) -> None:
+    def add(self, data: bytes, *, last: bool = False) -> None:
+        text = self._decoder.decode(data, last)
         self.size += len(data)
+        self._chars += len(text)
         room = self._head_size - len(self._head)
-        self._head += data[:room]
-        self._tail = (self._tail + data[room:])[-self._tail_size :]
+        self._head += text[:room]
+        self._tail = (self._tail + text[room:])[-self._tail_size :]
 
     def text(self) -> str:
-        cut = self.size - len(self._head) - len(self._tail)
-        notice = f"\n[{cut:,} bytes of output cut here]\n" if cut else ""
-        return (self._head + notice.encode() + self._tail).decode(errors="replace").rstrip("\n")
+        cut = self._chars - len(self._head) - len(self._tail)
+        notice = f"\n[{cut:,} of {self._chars:,} characters cut here]\n" if cut else ""
+        return (self._head + notice + self._tail).rstrip("\n")
 
 
 class Process:
     def __init__(self, sandbox: Sandbox, program: Sequence[str], workspace: Path) -> None:
-        self._limit = sandbox.limits.output_bytes
+        self._limit = sandbox.limits.result_chars
         self._mark = secrets.token_hex(8)
         self._popen, lifeline = sandbox.spawn(program, workspace, self._mark)
         self._lifeline = open(lifeline, "wb")  # noqa: SIM115
@@ -97,10 +101,10 @@ class Process:
         except TimeoutError:
             found, status = None, "timeout"
         if found:
-            output.add(self._unread[: found.start()])
+            output.add(self._unread[: found.start()], last=True)
             self._unread = self._unread[found.end() :]
             return output.text(), found[1].decode()
-        output.add(self._unread)
+        output.add(self._unread, last=True)
         self._unread = b""
         return output.text(), status
 

@@ -72,7 +72,7 @@ def _why_it_ended(status: str, sandbox: Sandbox) -> str:
     if status in ("timeout", "busy"):
         return f"[Stopped at the limit of {sandbox.limits.timeout:g} s.]"
     if status == "flood":
-        return f"[Stopped after more than {MAX_READ_BYTES >> 20} MB of output. Write it to a file instead.]"
+        return f"[Stopped after more than {MAX_READ_BYTES >> 20} MiB of output. Write it to a file instead.]"
     if not (number := status.removeprefix("exit ")).isdigit():
         return "[The process was killed.]"
     killer = next((f" ({known.name})" for known in signal.Signals if known == int(number) - 128), "")

@@ -1,6 +1,5 @@
 """The command line that confines and limits a program."""
 
-import math
 import os
 import shutil
 import subprocess
@@ -8,9 +7,8 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from agent_runtime import UsageError
 from agent_runtime_tools.code.mounts import Python, read_only_mounts
@@ -40,19 +38,13 @@ _HOW_TO_ENABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     timeout: float
     memory_mb: int
     file_mb: int
     tmp_mb: int
     processes: int
-    output_bytes: int
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if not 0 < value < math.inf:
-                raise UsageError(f"code.{name} must be a number above 0, not {value!r}")
+    result_chars: int
 
 
 class Sandbox:
@@ -69,7 +61,7 @@ class Sandbox:
     @classmethod
     def checked(cls, limits: Limits, interpreter: Path, read_only: Sequence[Path], *, confined: bool) -> Self:
         """A sandbox in which the interpreter has been seen to start."""
-        shown = [Path(os.path.abspath(Path(path).expanduser())) for path in read_only]
+        shown = [Path(os.path.abspath(path)) for path in read_only]
         if missing := [path for path in shown if not path.exists()]:
             raise UsageError(f"code.read_only: {missing[0]} does not exist")
         sandbox = cls(limits, Python(interpreter), shown, confined=confined)
@@ -87,7 +79,9 @@ class Sandbox:
         reason = output.partition("\x1e")[0].strip()[-500:] or "no reason given"
         if reason.startswith("bwrap:"):
             raise UsageError(f"bubblewrap cannot make a sandbox here ({reason}). {_HOW_TO_ENABLE}")
-        raise UsageError(f"Python does not start ({reason}). Check code.memory_mb, code.processes and code.read_only.")
+        raise UsageError(
+            f"Python does not start ({reason}). Check code.max_memory_mb, code.max_processes and code.read_only."
+        )
 
     def kernel(self) -> list[str]:
         # Only in a sandbox can the kernel tell that an interrupted call left nothing running; 0 turns that off.
@@ -157,7 +151,7 @@ def _bubblewrap(limits: Limits, mounts: Sequence[str]) -> list[str]:
     if "--disable-userns" not in usage:
         no_nesting, size = [], []
         warnings.warn(
-            "bubblewrap is older than 0.8: code.tmp_mb is not enforced, and code may make namespaces", stacklevel=1
+            "bubblewrap is older than 0.8: code.max_tmp_mb is not enforced, and code may make namespaces", stacklevel=1
         )
     return [
         program,

@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -15,11 +16,14 @@ import time
 from concurrent.futures import Future
 from typing import Literal, NamedTuple
 
-from agent_runtime import import_extra
 from agent_runtime_tools.conversion import ConversionError
+from agent_runtime_tools.options import check_installed
 
 MAX_MEMORY_BYTES = 2 * 2**30
 MAX_PROCESSES = min(4, os.cpu_count() or 1)
+
+# What Python needs in order to start. A parser of strangers' files is given no keys.
+_INHERITED = re.compile(r"PATH|HOME|LANG|LC_\w+|TMPDIR|TEMP|TMP|SYSTEMROOT|PYTHONHOME|(DY)?LD_LIBRARY_PATH")
 
 
 class Job(NamedTuple):
@@ -45,7 +49,7 @@ class _Converter:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env={
-                **os.environ,
+                **{name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
                 "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
                 "OPENBLAS_NUM_THREADS": "1",  # each thread's buffers count against the memory limit
                 "ORT_DISABLE_TELEMETRY": "1",  # markitdown imports onnxruntime
@@ -101,7 +105,7 @@ def _convert(job: Job) -> Converted:
         raise
     idle.append(converter)
     if "missing" in reply:
-        import_extra(reply["missing"], "research")  # fails here too, with the install command
+        check_installed(reply["missing"].partition(".")[0])
     if "error" in reply:
         raise ConversionError(reply["error"])
     return Converted(reply["title"], reply["text"])

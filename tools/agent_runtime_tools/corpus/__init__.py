@@ -1,14 +1,19 @@
 """The `corpus` toolkit: search and read a JSONL file or a folder of documents."""
 
+import os
 import warnings
 from pathlib import Path
+from typing import Annotated
 
-from agent_runtime import Tool, ToolError, UsageError, import_extra, tool
+from pydantic import Field
+
+from agent_runtime import Tool, ToolError, UsageError, tool
 from agent_runtime_tools.corpus.snippets import snippet
 from agent_runtime_tools.corpus.sources import MAX_ID_CHARS, open_source
 from agent_runtime_tools.corpus.terms import Language, Terms
 from agent_runtime_tools.documents import DocumentError, check_encoding
-from agent_runtime_tools.paging import PAGE_CHARS, check_page, check_page_chars, with_footer
+from agent_runtime_tools.options import Count, PageChars, check_installed
+from agent_runtime_tools.paging import PAGE_CHARS, check_page, with_footer
 
 MAX_QUERY_CHARS = 2000
 SKIPPED_SHOWN = 20
@@ -20,30 +25,27 @@ def toolkit(
     index_dir: Path | None = None,
     language: Language = "english",
     encoding: str = "utf-8",
-    max_results: int = 20,
-    snippet_chars: int = 400,
-    page_chars: int = PAGE_CHARS,
+    max_results: Count = 20,
+    snippet_chars: Annotated[int, Field(ge=20)] = 400,
+    page_chars: PageChars = PAGE_CHARS,
 ) -> list[Tool]:
     """docs/documents.md describes the options."""
-    if max_results < 1 or snippet_chars < 20:
-        raise UsageError("max_results must be at least 1, and snippet_chars at least 20")
-    check_page_chars(page_chars)
-    import_extra("tantivy", "research")
+    check_installed("tantivy", "platformdirs")
+    from platformdirs import user_cache_path
+
     from agent_runtime_tools.corpus.cache import cached_index
 
-    path = path.resolve()
-    cache = (
-        index_dir or import_extra("platformdirs", "research").user_cache_path("agent-runtime") / "corpus"
-    ).resolve()
+    path = Path(os.path.realpath(path))
+    cache = Path(os.path.realpath(index_dir or user_cache_path("agent-runtime") / "corpus"))
     if cache.is_relative_to(path) and not any(part.startswith(".") for part in cache.relative_to(path).parts):
-        raise UsageError(f"the index would be inside the corpus; set index_dir to a folder outside {path}")
+        raise UsageError(f"the index would be inside the corpus; set corpus.index_dir to a folder outside {path}")
     try:
         check_encoding(encoding)
         index, skipped = cached_index(open_source(path, encoding), cache, language, page_chars)
     except DocumentError as error:
-        raise UsageError(str(error)) from None
+        raise UsageError(f"corpus.encoding: {error}") from None
     except OSError as error:
-        raise UsageError(f"cannot index {path} in {cache} (the option index_dir): {error}") from None
+        raise UsageError(f"cannot index {path} in {cache} (corpus.index_dir): {error}") from None
     if skipped:
         lines = [f"{path}: the corpus leaves out {len(skipped)} of the files:", *skipped[:SKIPPED_SHOWN]]
         if len(skipped) > SKIPPED_SHOWN:

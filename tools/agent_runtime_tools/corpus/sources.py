@@ -66,7 +66,7 @@ class JsonlSource:
                 yield document
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        advice = "save it as UTF-8, or name its encoding with the option `encoding`"
+        advice = "save it as UTF-8, or name its encoding with the option corpus.encoding"
         with self.path.open(encoding=self.encoding, errors="surrogateescape") as file:
             try:
                 for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS + 1), ""), 1):

@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 
 from agent_runtime import Image, Model, Tool, ToolContext, ToolError, tool
 from agent_runtime_tools.documents import needs_conversion, to_text
-from agent_runtime_tools.extras import check_installed
 from agent_runtime_tools.files.folder import Folder, check_platform, naming
 from agent_runtime_tools.files.images import is_image, to_image
-from agent_runtime_tools.paging import PAGE_CHARS, check_page_chars, page_of
+from agent_runtime_tools.options import PageChars, check_installed
+from agent_runtime_tools.paging import PAGE_CHARS, page_of
 
 MAX_LISTED = 200
 
@@ -74,10 +74,9 @@ def write_file(context: ToolContext, path: str, content: str) -> str:
     return f"Wrote {len(data):,} bytes to {path}."
 
 
-def toolkit(*, image_model: Model | None = None, page_chars: int = PAGE_CHARS) -> list[Tool]:
+def toolkit(*, image_model: Model | None = None, page_chars: PageChars = PAGE_CHARS) -> list[Tool]:
     """docs/documents.md describes the options."""
     check_platform("files")
-    check_page_chars(page_chars)
     check_installed("markitdown", "pypdfium2")
 
     def read_file(context: ToolContext, path: str, page: int = 1, encoding: str = "utf-8") -> str | Image:

@@ -5,8 +5,9 @@ import threading
 from pathlib import PurePath
 from typing import cast
 
-from agent_runtime import Image, import_extra
+from agent_runtime import Image
 from agent_runtime_tools.documents import DocumentError
+from agent_runtime_tools.options import check_installed
 
 MAX_PIXELS = 64_000_000
 MAX_SIDE = 2000
@@ -27,7 +28,7 @@ def to_image(data: bytes) -> Image:
 
 
 def _to_image(data: bytes) -> Image:
-    import_extra("PIL", "research")
+    check_installed("PIL")
     import PIL.Image
     import PIL.ImageOps
 

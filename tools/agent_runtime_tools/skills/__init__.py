@@ -9,7 +9,8 @@ from agent_runtime import Image, Tool, ToolContext, ToolError, UsageError, tool
 from agent_runtime_tools.documents import to_text
 from agent_runtime_tools.files.folder import Folder, check_platform, naming
 from agent_runtime_tools.files.images import is_image, to_image
-from agent_runtime_tools.paging import check_page_chars, page_of
+from agent_runtime_tools.options import PageChars
+from agent_runtime_tools.paging import page_of
 from agent_runtime_tools.skills.catalogue import SKILL_FILE, Skill, find_skills
 
 MAX_LISTED = 100
@@ -50,10 +51,9 @@ def _overview(skill: Skill, copied: bool) -> str:
     return "\n".join([skill.instructions, "", f"{heading}:", *names[:MAX_LISTED], *more])
 
 
-def toolkit(*, path: Path, workspace: bool = False, page_chars: int = 30_000) -> list[Tool]:
+def toolkit(*, path: Path, workspace: bool = False, page_chars: PageChars = 30_000) -> list[Tool]:
     """docs/skills.md describes the options."""
     check_platform("skills")
-    check_page_chars(page_chars)
     try:
         skills = find_skills(path)
         for skill in skills.values() if workspace else ():

@@ -4,7 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from agent_runtime import ToolError, UsageError, import_extra
+import yaml
+
+from agent_runtime import ToolError, UsageError
 from agent_runtime_tools.documents import to_text
 from agent_runtime_tools.files.folder import Folder, naming
 
@@ -52,7 +54,6 @@ def find_skills(path: Path) -> dict[str, Skill]:
 
 
 def _read_skill(path: Path) -> Skill:
-    yaml = import_extra("yaml", "research")
     with naming(SKILL_FILE):
         text = to_text(_folder(path).read(SKILL_FILE), SKILL_FILE).replace("\r\n", "\n")
     if not (found := _FRONT_MATTER.match(text)):

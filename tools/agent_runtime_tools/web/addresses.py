@@ -50,7 +50,7 @@ def _host_name(entry: str) -> str:
             return parse_url(entry).raw_host or ""
     except Failure:
         pass
-    raise UsageError(f"allow_private: {entry!r} is not a host name, an address or a network such as 10.1.0.0/16")
+    raise UsageError(f"web.allow_private: {entry!r} is not a host name, an address or a network such as 10.1.0.0/16")
 
 
 async def _look_up(host: str) -> list[Address]:

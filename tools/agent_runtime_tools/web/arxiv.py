@@ -5,12 +5,12 @@ import contextlib
 import re
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 
 import filelock
+from defusedxml.ElementTree import fromstring
+from platformdirs import user_cache_path
 
-from agent_runtime import import_extra
 from agent_runtime_tools.web.failures import Failure
 from agent_runtime_tools.web.services import Hit, Reply, Service, byline
 
@@ -42,7 +42,7 @@ def _expression(query: str) -> str:
 
 def _entries(reply: Reply) -> list[Element]:
     try:
-        feed: Element = import_extra("defusedxml.ElementTree", "research").fromstring(reply.body, forbid_dtd=True)
+        feed = fromstring(reply.body, forbid_dtd=True)
     except (ParseError, ValueError, LookupError):
         raise reply.refusal(passing=reply.status == 200) from None  # such as "Rate exceeded." in plain text
     entries = feed.findall("entry", _ATOM)
@@ -72,7 +72,7 @@ def _text(entry: Element, tag: str) -> str:
 @contextlib.asynccontextmanager
 async def _turn() -> AsyncIterator[None]:
     """One request at a time, `INTERVAL` after the last, among all of this user's processes."""
-    folder: Path = import_extra("platformdirs", "research").user_cache_path("agent-runtime")
+    folder = user_cache_path("agent-runtime")
     last = folder / "arxiv.last"
     try:
         folder.mkdir(parents=True, exist_ok=True)

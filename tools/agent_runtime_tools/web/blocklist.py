@@ -29,7 +29,9 @@ def _rule(entry: str) -> tuple[str, str]:
     except Failure:
         url = None
     if url is None or url.query_string or "*" in url.path:
-        raise UsageError(f"block: {entry!r} is neither a domain (example.com) nor one with a path (example.com/data)")
+        raise UsageError(
+            f"web.block: {entry!r} is neither a domain (example.com) nor one with a path (example.com/data)"
+        )
     return url.raw_host or "", _plain_path(url) + "/" * url.path.endswith("/")
 
 

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
-from agent_runtime import import_extra
 from agent_runtime_tools.web.failures import Failure
 from agent_runtime_tools.web.services import Hit, Service, read_key
 
@@ -93,11 +92,13 @@ class Keyless:
             raise Failure(f"there was no reply within {self._timeout:g} s", passing=True) from None
 
     def _search(self, query: str, count: int) -> list[Hit]:
-        ddgs, errors = import_extra("ddgs", "research"), import_extra("ddgs.exceptions", "research")
+        from ddgs import DDGS
+        from ddgs.exceptions import DDGSException
+
         try:
             # Its time-out is for each of the engines that it tries in turn.
-            rows = ddgs.DDGS(timeout=math.ceil(self._timeout / 6), verify=True).text(query, max_results=count)
-        except errors.DDGSException as error:
+            rows = DDGS(timeout=math.ceil(self._timeout / 6), verify=True).text(query, max_results=count)
+        except DDGSException as error:
             if str(error).startswith("No results"):  # also what it says when every engine refuses
                 raise Failure("nothing was found, or the search engines refused the request") from None
             raise Failure(f"the search engines failed ({type(error).__name__})", passing=True) from None
