@@ -186,6 +186,7 @@ def test_a_second_template_is_used_for_tools(tmp_path):
     assert "Finds <b>é</b>" in template.render([USER], tools=TOOLS)
 
 
+@pytest.mark.slow
 def test_loads_from_the_hub(tmp_path, monkeypatch):
     def download(repository, allow_patterns):
         if repository != "owner/model":

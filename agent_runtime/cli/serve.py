@@ -65,9 +65,13 @@ def _models(flags: ModelFlags) -> tuple[dict[str, Model], str | None]:
     if default or not names or shared != options:
         chosen = config.model(default, **options)
         for each in (chosen, *chosen._fallbacks):
-            each._require_key(each._plan((), {}))
+            each._require_key()
         models[default or chosen.name] = chosen
-    return models | {name: config.model(name, **shared) for name in names if name != default}, default
+    models |= {name: config.model(name, **shared) for name in names if name != default}
+    for served in models.values():
+        for each in (served, *served._fallbacks):
+            each._new_history(each._plan())  # loads a chat template now, so that no client waits or is blamed for it
+    return models, default
 
 
 def _connections() -> int:
