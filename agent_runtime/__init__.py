@@ -6,7 +6,6 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.journal import Event, Finished
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.toolkits import load_tools
-from agent_runtime.dialects import Dialect, get_dialect, parse_reply, register_dialect
 from agent_runtime.errors import (
     AgentRuntimeError,
     ContextOverflowError,
@@ -24,7 +23,6 @@ from agent_runtime.models.model import Model
 from agent_runtime.models.params import Params
 from agent_runtime.models.scripted import ScriptedModel
 from agent_runtime.models.transport import PreparedRequest
-from agent_runtime.options import import_extra
 from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.context import ToolContext
 from agent_runtime.registry.tool import Tool, tool
@@ -41,7 +39,6 @@ __all__ = [
     "CallDelta",
     "Config",
     "ContextOverflowError",
-    "Dialect",
     "Episode",
     "Event",
     "FatalError",
@@ -77,11 +74,7 @@ __all__ = [
     "UsageError",
     "fork_run",
     "fork_run_sync",
-    "get_dialect",
-    "import_extra",
     "load_tools",
-    "parse_reply",
-    "register_dialect",
     "run_batch",
     "run_batch_sync",
     "score_run",

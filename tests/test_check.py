@@ -6,8 +6,9 @@ import pytest
 from aiohttp import web
 from fake_server import FakeServer, Raw, chat, delta, refusal, sse
 
-from agent_runtime import Message, ToolCall, get_dialect
+from agent_runtime import Message, ToolCall
 from agent_runtime.cli import main
+from agent_runtime.dialects import get_dialect
 
 CALL = ("get_temperature", {"city": "Paris"})
 
