@@ -383,6 +383,9 @@ def test_every_flag_is_a_typed_option():
         ({"format": "verl"}, "written as Parquet"),
         ({"format": "sharegpt", "out": "dataset_info.json"}, "would overwrite LLaMA-Factory's"),
         ({"out": "run"}, "is not a file"),
+        ({"out": "a.jsonl/b/c.jsonl"}, "a.jsonl is a file, not a folder"),
+        ({"decontaminate": "absent.jsonl"}, "--decontaminate absent.jsonl: no such file"),
+        ({"format": "swift", "student": "mine"}, "--student needs --dialect"),
     ],
 )
 def test_mistakes_leave_an_earlier_export_alone(tmp_path, options, message):

@@ -184,6 +184,12 @@ def test_decontamination(tmp_path):
         Exported(run, "messages", decontaminate=benchmark)
 
 
+def test_the_benchmark_is_not_overwritten(tmp_path):
+    (benchmark := tmp_path / "messages.jsonl").write_text('{"prompt": "Why?"}')
+    with pytest.raises(UsageError, match="would overwrite a file of --decontaminate"):
+        Exported(stored(tmp_path, PLAIN), "messages", decontaminate=benchmark)
+
+
 def test_decontamination_reads_scenarios_and_lists_of_turns(tmp_path):
     (tmp_path / "cases").mkdir()
     (tmp_path / "cases" / "a.yaml").write_text("script: {user: [Cancel my order, It is number 17]}")

@@ -270,6 +270,16 @@ def test_records_of_one_task_are_its_rollouts(imported):
     assert episodes[3].task["prompt"] == "Bye" and not episodes[1].messages[0].native
 
 
+def test_how_a_table_wrote_a_record_does_not_change_its_task(imported):
+    turned = WEATHER | {"parameters": dict(reversed(SCHEMA.items()))}
+    episodes = imported(
+        *({"task_id": id, "messages": HELLO} for id in (7, 7.0)),
+        *({"task_id": "", "messages": chat(("user", text), ("assistant", "A"))} for text in "ab"),
+        *({"messages": HELLO, "tools": [tool]} for tool in (WEATHER, turned)),
+    )
+    assert [episode.rollout for episode in episodes] == [0, 1, 0, 0, 0, 1] and episodes[1].task["id"] == "7"
+
+
 def test_our_episodes_keep_metadata_that_their_stored_task_lacks(imported):
     lines = [
         summarised_episode().to_dict() | {"task": {"id": "t", "metadata": {"set": name}}, "metadata": {"by": name}}
@@ -523,6 +533,13 @@ def test_a_later_export_of_an_episode_adds_its_scores_or_its_steps(imported):
     longer = line | {"messages": [*line["messages"], *HELLO]}
     for _ in range(2):
         assert [len(episode.messages) for episode in imported(line, longer)] == [4, 6]
+
+
+@pytest.mark.parametrize("form", [Episode.to_dict, to_atif])
+def test_an_episode_that_failed_at_its_start_comes_back(imported, form):
+    episode = Episode(task={"id": "t", "prompt": "?"})
+    episode._append(End("failed", "setup", error="No file"))
+    assert [back.to_dict() for back in imported(form(episode))] == [episode.to_dict()]
 
 
 def test_an_id_from_a_file_names_no_path(imported):

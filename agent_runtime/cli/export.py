@@ -74,5 +74,6 @@ def _summary(report: Json, out: Path | None) -> str:
             lines.append(f"Results are worded as the profile of {student['name']} has them.")
             lines.append("Run the trained model under a name with that profile, or give its name here with --student.")
     if out:
-        lines.append(f"Wrote {out}, and beside it {out.name}.provenance.json and {out.name}.left-out.jsonl.")
+        _, *beside = *(file["name"] for file in report["files"].values()), f"{out.name}.provenance.json"
+        lines.append(f"Wrote {out}, and beside it {', '.join(beside)} and {out.name}.left-out.jsonl.")
     return "\n".join(lines)

@@ -19,7 +19,7 @@ from agent_runtime.runs.run import Run
 from agent_runtime.training.conversations import dataset_info
 from agent_runtime.training.files import DATASET_INFO, Files, Write, split_paths
 from agent_runtime.training.formats import Formatter
-from agent_runtime.training.overlap import Duplicates
+from agent_runtime.training.overlap import Benchmarks, Duplicates
 from agent_runtime.training.pairs import Pair, Pairing, Scored
 from agent_runtime.training.samples import Counts, LeftOut, Refused
 from agent_runtime.training.selection import Listed, Selector
@@ -33,12 +33,13 @@ class Exporter:
         check_settings(format, rendering, selection)
         self._run, self._format, self._rendering, self._selection = run, format, rendering, selection
         self._formatter = Formatter(format, rendering, selection)
+        self._benchmarks = Benchmarks(selection)
         self._rows = {"train": 0} | ({"validation": 0} if selection.validation else {})
         self._kept, self._left_out, self._refused, self._counts = 0, Counts(), Counts(), Counts()
         self.on_refused: Callable[[Json], object] = lambda _: None
 
     def to_file(self, out: Path) -> Json:
-        with Files(out, self._format) as files:
+        with Files(out, self._format, benchmarks=self._benchmarks.digests) as files:
             paths = split_paths(out, validation="validation" in self._rows)
             with contextlib.ExitStack() as writers:
                 open_rows = files.parquet if self._format == "verl" else files.lines
@@ -58,7 +59,7 @@ class Exporter:
         with contextlib.ExitStack() as stack:
             database = stack.enter_context(contextlib.closing(Database(self._run.folder)))
             stack.enter_context(store_errors(database.path))
-            self._selector = Selector(database, self._format, selection)
+            self._selector = Selector(database, self._format, selection, self._benchmarks)
             self._duplicates = None
             if selection.dedupe or selection.near_duplicates:
                 self._duplicates = stack.enter_context(contextlib.closing(Duplicates(selection.near_duplicates)))
@@ -145,7 +146,7 @@ class Exporter:
             "options": {name: value for name, value in options.items() if value is not None and value is not False},
             "score": self._selector.score_name,
             "student": self._formatter.provenance(),
-            "benchmarks": self._selector.benchmarks.digests,
+            "benchmarks": self._benchmarks.digests,
             "run": {"folder": self._run.folder.name, "config": self._run.config},
             "runtime_version": version("agent-runtime"),
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),

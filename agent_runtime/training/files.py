@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -31,10 +31,12 @@ def split_paths(out: Path, *, validation: bool) -> dict[str, Path]:
 
 
 class Files(contextlib.ExitStack):
-    def __init__(self, out: Path, format: str) -> None:
+    def __init__(self, out: Path, format: str, *, benchmarks: Iterable[str]) -> None:
         super().__init__()
         if out.name.startswith(FILE_NAME):
             raise UsageError(f"--out {out} would overwrite a run's store")
+        if out.exists() and any(map(out.samefile, benchmarks)):
+            raise UsageError(f"--out {out} would overwrite a file of --decontaminate")
         if out.name == DATASET_INFO:
             raise UsageError(f"--out {out} would overwrite LLaMA-Factory's list of data sets")
         kind, suffix = ("Parquet", ".parquet") if format == "verl" else ("JSON lines", ".jsonl")
@@ -42,6 +44,8 @@ class Files(contextlib.ExitStack):
             raise UsageError(f"the format {format} is written as {kind}: end --out in {suffix}, not {out.suffix}")
         if out.exists() and not out.is_file():
             raise UsageError(f"--out {out} is not a file; name one, or leave --out out to write to stdout")
+        if file := next(filter(Path.is_file, out.parents), None):
+            raise UsageError(f"--out {out} cannot be made: {file} is a file, not a folder")
         self._drafts: dict[Path, Path] = {}
 
     def _draft(self, path: Path) -> Path:

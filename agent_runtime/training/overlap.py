@@ -119,6 +119,8 @@ class Benchmarks:
         unused: dict[str, str | None] = {name: None for name in TASK_FIELDS if name not in _ASKING}
         reader = TaskReader(unused | ({"prompt": selection.prompt_field} if selection.prompt_field else {}))
         for file in selection.decontaminate or ():
+            if not Path(file).exists():
+                raise UsageError(f"--decontaminate {file}: no such file")
             place = ""
             try:
                 for place, row in read_rows(Path(file), reader.columns, selection.encoding):

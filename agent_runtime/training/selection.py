@@ -35,8 +35,8 @@ class Listed(Struct):
 
 
 class Selector:
-    def __init__(self, database: Database, format: Format, selection: Selection) -> None:
-        self._database, self._selection = database, selection
+    def __init__(self, database: Database, format: Format, selection: Selection, benchmarks: Benchmarks) -> None:
+        self._database, self._selection, self._benchmarks = database, selection, benchmarks
         self._statuses = selection.status or (None if format == "episodes" else FINISHED)
         self._ranked = bool(selection.best) and format != "preference"
         names = [name for (name,) in database.connection.execute("SELECT DISTINCT name FROM scores ORDER BY name")]
@@ -53,7 +53,6 @@ class Selector:
                 raise UsageError(f"the run has no score {name!r}. {suggestion(name, names)}")
         self._needed_scores = sorted({*self._least, *self._most, *(chosen if compares else ())})
         self.score_name = chosen[0] if len(chosen) == 1 else None
-        self.benchmarks = Benchmarks(selection)
 
     def episodes(self) -> Iterator[Listed]:
         """A task's rollouts, and its forks, come together: the best first, if only the best are wanted."""
@@ -85,7 +84,7 @@ class Selector:
         if wanted.max_chars:
             _within("chars", sum(len(text) for message in messages for text in texts(message)), None, wanted.max_chars)
         if wanted.decontaminate:
-            self.benchmarks.check(episode)
+            self._benchmarks.check(episode)
 
     def is_validation(self, family: str) -> bool:
         """By a hash, so that a task keeps its side as the run grows, in every format and in every run."""

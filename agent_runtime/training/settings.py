@@ -155,6 +155,8 @@ def check_settings(format: Format, rendering: Rendering, selection: Selection) -
         raise UsageError("give either --inline-reasoning or --drop-reasoning")
     if "none" in (masks := set(selection.mask or ())) and len(masks) > 1:
         raise UsageError("give either --mask none or the kinds to mask")
+    if rendering.student and not rendering.dialect and format in ("sharegpt", "swift", "preference"):
+        raise UsageError(f"--student needs --dialect: without one, the trainer writes the text of {format}")
     if rendering.string_arguments and rendering.dialect:
         raise UsageError("--string-arguments is for structured calls, and --dialect writes them as text")
 

@@ -155,7 +155,7 @@ def _read(record: Any, path: Path) -> Trajectory:
 
 def _check(trajectory: Trajectory) -> None:
     """Replays the log, so that nothing can go wrong once part of it is written."""
-    if not trajectory.messages:
+    if not (trajectory.messages or (trajectory.id and trajectory.end)):  # one of ours may have failed at its start
         raise UsageError("it has no messages")
     episode = Episode()
     episode._extend(trajectory.steps())

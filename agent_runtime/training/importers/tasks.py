@@ -9,7 +9,6 @@ import msgspec
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
-from agent_runtime.runs.tasks import encode_task
 from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training.importers.trajectory import Trajectory
 
@@ -23,10 +22,10 @@ def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | N
     fields = trajectory.fields
     trajectory.scores |= _take_scores(fields)
     names = ("task",) if "episode" in fields and "reasoning" in fields else _TASK_IDS  # a row of our own exports
-    shared_id = next((name for name in names if isinstance(fields.get(name), str | int)), None)
+    shared_id = next((name for name in names if _as_id(fields.get(name))), None)
     task = trajectory.task or _task(trajectory, fields, shared_id or "id", target_field)
-    digest = hashlib.sha256(encode_task([_question(task), trajectory.tools])).hexdigest()[:12]
-    task = task | {"id": digest if task.get("id") is None else str(task["id"])}
+    digest = hashlib.sha256(msgspec.json.encode([_question(task), trajectory.tools], order="sorted")).hexdigest()[:12]
+    task = task | {"id": _as_id(task.get("id")) or digest}
     stored = _stored(task, writer)
     if stored and not shared_id and _question(stored) != _question(task):  # two files that each count from 1
         task["id"] += f"-{digest}"
@@ -41,6 +40,12 @@ def assign_task(trajectory: Trajectory, writer: RunWriter, target_field: str | N
     return writer.task(task)
 
 
+def _as_id(value: object) -> str | None:
+    """A table writes 7 as 7.0 once its column has a gap, and a gap as empty text."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return str(value) if isinstance(value, str | int | float) and str(value).strip() else None
+
+
 def _stored(task: Json, writer: RunWriter) -> Json | None:
     data = writer.store.value("SELECT data FROM tasks WHERE id = ?", task["id"])
     return msgspec.json.decode(data, type=Json) if data else None
@@ -53,7 +58,7 @@ def _question(task: Json) -> list[object]:
 def _task(trajectory: Trajectory, fields: Json, id_field: str, target_field: str | None) -> Json:
     opening = itertools.takewhile(lambda message: not message.turn, trajectory.messages)
     asked = [message for message in opening if message.role != "system"]
-    task: Json = {"id": fields.pop(id_field) if isinstance(fields.get(id_field), str | int) else None}
+    task: Json = {"id": fields.pop(id_field) if _as_id(fields.get(id_field)) else None}
     if len(asked) == 1 and isinstance(asked[0].content, str):
         task["prompt"] = asked[0].content
     else:
