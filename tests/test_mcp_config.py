@@ -79,6 +79,7 @@ def test_variables_are_filled_in_and_masked(monkeypatch):
         ({"command": "x", "args": "-v"}, "Expected `array`, got `str` - at `args`"),
         ({"command": "x", "disabled": "yes"}, "at `disabled`"),
         ({"command": "x", "callTimeout": 0}, "at `callTimeout`"),
+        ({"command": "x", "callTimeout": float("nan")}, "at `callTimeout`"),
         ({"command": "x", "env": {"A": "${NOT_SET}"}}, "NOT_SET} names no environment variable"),
     ],
 )

@@ -55,4 +55,6 @@ def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
     with contextlib.suppress(UnicodeError):
         if "\0" not in (text := data.decode(encoding)):
             return text.removeprefix("\ufeff")
-    raise DocumentError(f"it is neither {encoding} text nor a known kind of document; if it is text, name its encoding")
+    raise DocumentError(
+        f"it is neither {encoding} text nor a known kind of document. If it is text, save it as UTF-8 or name its encoding"
+    )

@@ -134,8 +134,9 @@ def read_servers(servers: Mapping[str, Any]) -> list[Settings]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
-        if result.setdefault(key, value) != value:
+        if key in result and result[key] != value:
             raise ValueError(f"the key {key!r} appears twice in one object")
+        result[key] = value
     return result
 
 
@@ -156,8 +157,9 @@ def _in_our_spelling(server: str, entry: Mapping[str, Any]) -> dict[str, Any]:
             value = {name: _as_text(item) for name, item in value.items()}
         elif key == "args" and isinstance(value, list):
             value = [_as_text(item) for item in value]
-        if settings.setdefault(key, value) != value:
+        if key in settings and settings[key] != value:
             raise UsageError(f"{given!r} and another key both set {key!r}; keep one")
+        settings[key] = value
     return settings
 
 
