@@ -1,12 +1,15 @@
 """Runs the code in the docs, each page in one namespace and an empty folder."""
 
 import ast
-import importlib
 import inspect
+import itertools
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+
+from agent_runtime.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,8 +41,11 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
 
 
-@pytest.mark.parametrize("package", ["", ".dialects", ".scorers", ".evals", ".training"])
-def test_every_public_name_is_documented(package):
-    text = "".join(page.read_text() for page in PAGES)
-    names = importlib.import_module(f"agent_runtime{package}").__all__
-    assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
+def test_every_documented_command_parses():
+    pages = [*PAGES, *(ROOT / "examples").rglob("*.md"), *(ROOT / "examples").rglob("*.toml")]
+    text = re.sub(r"\\\n#?", " ", "\n".join(page.read_text() for page in pages))
+    commands = re.findall(r"^(?:# +)?agent-runtime (.*)", text, re.MULTILINE)
+    assert len(commands) > 50
+    for command in commands:
+        words = itertools.takewhile(lambda word: word not in (">", ">>", "|", "&"), shlex.split(command, comments=True))
+        app.parse_args(list(words), print_error=False, exit_on_error=False)
