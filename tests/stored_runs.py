@@ -87,9 +87,10 @@ def read(path):
 class Exported:
     def __init__(self, run, format, **options):
         self.path = run.with_name(f"{format}.jsonl")
+        self.path.unlink(missing_ok=True)  # an export that keeps nothing replaces no other
         self.report = export_run(run, out=self.path, format=format, **options)
         self.rows, self.counts = read(self.path), self.report["counts"]
-        self.left_out = {row["episode"]: row for row in read(run.with_name(f"{self.path.name}.left-out.jsonl"))}
+        self.left_out = {row["episode"]: row for row in read(run.with_name(f"{self.path.name}.left-out.log"))}
         self.reasons = {episode: row["reason"] for episode, row in self.left_out.items()}
 
     @property

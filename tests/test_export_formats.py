@@ -11,8 +11,9 @@ from agent_runtime import Model, Run
 from agent_runtime.agent.steps import ChildStep, End, View
 from agent_runtime.cli import _status_of
 from agent_runtime.dialects import registered_dialects
-from agent_runtime.errors import UsageError
+from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Image, Message, Native, Setup, Text, Tokens, ToolCall, ToolSpec, Usage
+from agent_runtime.runs.writer import RunWriter
 from agent_runtime.training import export_run
 from agent_runtime.training.export import ExportOptions
 from agent_runtime.training.settings import Rendering, Selection
@@ -27,6 +28,7 @@ PARALLEL = [
     reply("A", "R2"),
 ]
 BAD_CALL = [user(), *step("a", arguments={"limit": "many"}, is_error=True), *step("b"), reply("A")]
+UNDECIDED = "the pair is equal, or first differs outside the model's turns"
 
 
 def weights(row):
@@ -292,7 +294,7 @@ def test_preference_splits_at_the_first_turn_that_differs(tmp_path):
     assert [message["role"] for message in first["prompt"]] == ["user", "assistant", "tool"]
     assert [message["content"] for message in first["chosen"] + first["rejected"]] == ["", "R", "Best", "Worst"]
     assert second["prompt"] == [{"role": "user", "content": "Q"}] and second["tools"]
-    assert exported.reasons == {"e4": "no rollout to pair it with"}
+    assert exported.reasons == {"e4": "no selected rollout with another score to pair it with"}
     assert len(Exported(run, "preference", min_margin=0.2).rows) == len(Exported(run, "preference", best=1).rows) == 1
     row = Exported(run, "preference", first_turn=True, dialect="glm").rows[0]
     assert [message["role"] for message in row["prompt"]] == ["system", "user", "assistant", "user"]
@@ -313,8 +315,8 @@ def test_reasoning_that_is_dropped_decides_no_pair(tmp_path):
 @pytest.mark.parametrize(
     ("good", "bad", "reason", "remedy"),
     [
-        ([reply("A")], [reply("A")], "no turn decides", None),
-        ([*step("a"), reply("A")], [*step("a", found="Other"), reply("B")], "no turn decides", None),
+        ([reply("A")], [reply("A")], UNDECIDED, None),
+        ([*step("a"), reply("A")], [*step("a", found="Other"), reply("B")], UNDECIDED, None),
         (BAD_CALL[1:], [reply("B")], "a masked turn cannot be chosen", {"mask": "none"}),
         ([reply("A")], step("a", arguments=None, raw="{"), "unusable call", {"dialect": "hermes"}),
         (
@@ -343,13 +345,51 @@ def test_the_command_accounts_for_every_episode(tmp_path, capsys):
     provenance = json.loads(out.with_name("train.jsonl.provenance.json").read_text())
     assert provenance["files"]["train"]["sha256"] == hashlib.sha256(out.read_bytes()).hexdigest()
     assert (provenance["run"]["config"], provenance["student"]["dialect"]) == ({"source": "import"}, "hermes")
-    assert [row["episode"] for row in read(out.with_name("train.jsonl.left-out.jsonl"))] == ["e1", "e2"]
+    assert [row["episode"] for row in read(out.with_name("train.jsonl.left-out.log"))] == ["e1", "e2"]
 
     assert _status_of(["export", str(run), "--format", "transcript", "--quiet"]) == 0
     assert capsys.readouterr().out == out.read_text()
     assert _status_of(["export", str(run), "--format", "rl"]) == 1
     assert Exported(run, "episodes").report["kept"] == 3
     assert [row["trajectory_id"] for row in Exported(run, "atif").rows] == ["e0", "e2"]
+
+
+@pytest.mark.parametrize("name", ["mine.jsonl", "mine.validation.jsonl"])
+def test_only_an_export_is_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("My tasks")
+    with pytest.raises(UsageError, match=f"{name} exists and was not written by an export"):
+        export_run(stored(tmp_path, PARALLEL), out=tmp_path / "mine.jsonl", validation=0.5)
+    assert (tmp_path / name).read_text() == "My tasks"
+
+
+def test_an_export_that_keeps_nothing_fails_and_replaces_nothing(tmp_path, capsys):
+    run = stored(tmp_path, *rollouts((1, [reply("A")]), (0, [reply("B")])))
+    earlier = Exported(run, "messages")
+    with pytest.raises(AgentRuntimeError, match=r"no episode was kept \(2 no token ids\)"):
+        export_run(run, out=earlier.path, format="rl")
+    assert read(earlier.path) == earlier.rows
+    assert _status_of(["export", str(run), "--format", "preference", "--min-score", "1"]) == 1
+    assert "--min-score also holds for a pair's rejected side" in capsys.readouterr().err
+    assert _status_of(["export", str(run), "--status", "failed", "--out", str(earlier.path)]) == 0
+    assert read(earlier.path) == []
+
+
+def test_the_command_says_what_is_missing(tmp_path, capsys):
+    run, out = stored(tmp_path, PARALLEL), str(tmp_path / "a.jsonl")
+    writer = RunWriter(run, {"source": "import"})
+    writer.task({"id": "waiting"})
+    writer.close()
+    assert _status_of(["export", str(run), "--format", "sharegpt", "--validation", "0.001", "--out", out]) == 0
+    printed = capsys.readouterr().err
+    assert "beside it a.validation.jsonl, dataset_info.json, " in printed and "no task fell to validation" in printed
+    assert "1  tasks of the run that have no episode yet" in printed
+
+
+def test_a_run_and_a_file_are_paths(tmp_path):
+    with pytest.raises(UsageError, match=r"run, unless it is a Run, must be a path, not \[\]"):
+        export_run([], out=tmp_path / "a.jsonl")
+    with pytest.raises(UsageError, match="out must be a path, not None"):
+        export_run(stored(tmp_path, PARALLEL), out=None)
 
 
 def test_every_flag_is_a_typed_option():
@@ -372,7 +412,8 @@ def test_every_flag_is_a_typed_option():
         ({"format": "text", "chat_template": "x", "chat_template_kwargs": "{a: 1}"}, "must be a JSON object"),
         ({"best": 0}, "--best must be a number above 0"),
         ({"validation": 10}, "a share between 0 and 1"),
-        ({"status": "done"}, "status"),
+        ({"status": "complete"}, "unknown status 'complete'. Did you mean 'completed'"),
+        ({"format": "text", "chat_template_kwargs": {"a": object()}}, "chat_template_kwargs: it cannot"),
         ({"ngram": 8}, "--ngram is for --decontaminate"),
         ({"validation_seed": 0}, "--validation-seed is for --validation"),
         ({"inline_reasoning": True, "drop_reasoning": True}, "either --inline-reasoning or"),
@@ -383,6 +424,8 @@ def test_every_flag_is_a_typed_option():
         ({"format": "verl"}, "written as Parquet"),
         ({"format": "sharegpt", "out": "dataset_info.json"}, "would overwrite LLaMA-Factory's"),
         ({"out": "run"}, "is not a file"),
+        ({"out": "new/"}, "is a folder; name a file"),
+        ({"out": "a" * 244}, "cannot write .*aaa: File name too long"),
         ({"out": "a.jsonl/b/c.jsonl"}, "a.jsonl is a file, not a folder"),
         ({"decontaminate": "absent.jsonl"}, "--decontaminate absent.jsonl: no such file"),
         ({"format": "swift", "student": "mine"}, "--student needs --dialect"),
@@ -391,7 +434,8 @@ def test_every_flag_is_a_typed_option():
 def test_mistakes_leave_an_earlier_export_alone(tmp_path, options, message):
     run, options = stored(tmp_path, PARALLEL), {"format": "messages", **options}
     (tmp_path / "a.jsonl").write_text("earlier")
+    (tmp_path / "a.jsonl.provenance.json").write_text("{}")
     with pytest.raises(UsageError, match=message):
-        export_run(run, out=tmp_path / options.pop("out", "a.jsonl"), **options)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "run"]
+        export_run(run, out=f"{tmp_path}/{options.pop('out', 'a.jsonl')}", **options)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "a.jsonl.provenance.json", "run"]
     assert (tmp_path / "a.jsonl").read_text() == "earlier"

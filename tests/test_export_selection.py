@@ -58,6 +58,9 @@ def test_one_of_several_scores_must_be_named(tmp_path):
         Exported(run, "messages", best=1)
     with pytest.raises(UsageError, match="Did you mean 'judge'"):
         Exported(run, "messages", score="juge")
+    assert (
+        Exported(run, "messages").counts["rows without a score, as the run has several; choose one with --score"] == 1
+    )
     assert [len(Exported(run, "messages", min_score=1, score=name).rows) for name in ("exact", "judge")] == [0, 1]
 
 
@@ -83,7 +86,8 @@ def test_bounds_on_scores_take_the_forms_of_a_batch(tmp_path, capsys, flags, opt
 
 
 @pytest.mark.parametrize(
-    ("bound", "message"), [({"rihgt": 1}, "Did you mean 'right'"), ("high", "NAME=NUMBER"), (math.nan, "not nan")]
+    ("bound", "message"),
+    [({"rihgt": 1}, "Did you mean 'right'"), ("high", "max_score must be a number"), (math.nan, "not nan")],
 )
 def test_a_bound_that_could_not_hold_is_refused(mixed, bound, message):
     with pytest.raises(UsageError, match=message):
@@ -182,12 +186,6 @@ def test_decontamination(tmp_path):
     assert Exported(run, "messages", ngram=8, **options).episodes == []
     with pytest.raises(UsageError, match=r"test\.csv: no header names .* --prompt-field"):
         Exported(run, "messages", decontaminate=benchmark)
-
-
-def test_the_benchmark_is_not_overwritten(tmp_path):
-    (benchmark := tmp_path / "messages.jsonl").write_text('{"prompt": "Why?"}')
-    with pytest.raises(UsageError, match="would overwrite a file of --decontaminate"):
-        Exported(stored(tmp_path, PLAIN), "messages", decontaminate=benchmark)
 
 
 def test_decontamination_reads_scenarios_and_lists_of_turns(tmp_path):

@@ -412,9 +412,10 @@ def test_the_command(tmp_path, save, capsys):
     ("files", "options", "message"),
     [
         ([], {}, "no files"),
-        ([{"messages": HELLO}], {}, "names of files, not {'messages"),
-        (None, {}, "names of files, not None"),
+        ([{"messages": HELLO}], {}, "must be a path, not {'messages"),
+        (None, {}, "must be a path, not None"),
         ("a.jsonl", {"encoding": 8}, "encoding must be"),
+        ("a.jsonl", {"skip_invalid": print}, "skip_invalid must be"),
     ],
 )
 def test_wrong_arguments_make_no_run(tmp_path, files, options, message):

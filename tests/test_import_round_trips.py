@@ -114,9 +114,7 @@ def round_trip(folder, format, tmp_path, **options):
     """Returns why the export left out the episodes that it did."""
     file = tmp_path / f"{folder.name}.{'parquet' if format == 'verl' else 'jsonl'}"
     export_run(folder, out=file, format=format, **options)
-    left_out = {
-        line["episode"]: line["reason"] for line in lines((tmp_path / f"{file.name}.left-out.jsonl").read_text())
-    }
+    left_out = {line["episode"]: line["reason"] for line in lines((tmp_path / f"{file.name}.left-out.log").read_text())}
     back = import_run(file, out=tmp_path / f"{folder.name}-back").run
     assert [gist(e, format) for e in back] == [gist(e, format) for e in Run(folder) if e.id not in left_out]
     return [*left_out.values()]

@@ -12,6 +12,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.run import Run
 from agent_runtime.training.exporter import Exporter
+from agent_runtime.training.files import DATASET_INFO, LEFT_OUT, PROVENANCE, file_path
 from agent_runtime.training.settings import Format, Rendering, Selection
 
 REFUSALS_SHOWN = 10  # where a file lists them all
@@ -33,7 +34,7 @@ def export(
     /,
     *,
     format: Format = "episodes",
-    out: Path | None = None,
+    out: str | None = None,
     quiet: bool = False,
     rendering: Annotated[RenderingFlags, _STUDENT_FLAGS] = _RENDERING,
     selection: Annotated[Selection, _SELECTION_FLAGS] = _SELECTION,
@@ -55,11 +56,17 @@ def export(
             which = f"episode {record['episode']} (task {record['task']}, rollout {record['rollout']})"
             say(f"refused {which}: {record['reason']}: {record['detail']}", "yellow")
 
-    job.on_refused = refused
-    report = job.to_file(out) if out else job.write({"train": emit_json}, lambda _: None)
+    job.on_refused, path = refused, None if out is None else file_path(out)
+    report = job.to_file(path) if path else job.write({"train": emit_json}, lambda _: None)
     if not quiet:
-        say(_summary(report, out))
-    return 1 if report["refused"] and not report["kept"] else 0
+        say(_summary(report, path))
+    if job.came_to_nothing:
+        hint = "; --min-score also holds for a pair's rejected side"
+        say(f"error: no episode was kept{hint if format == 'preference' and selection.min_score else ''}", "red")
+        return 1
+    if empty := [split for split, count in report["rows"].items() if report["kept"] and not count]:
+        say(f"warning: no task fell to {empty[0]}; change --validation or --validation-seed", "yellow")
+    return 0
 
 
 def _summary(report: Json, out: Path | None) -> str:
@@ -70,10 +77,11 @@ def _summary(report: Json, out: Path | None) -> str:
         lines += [f"{count:>11,}  {label}{name}" for name, count in report[section].items()]
     if student := report["student"]:
         lines.append(f"Checked for a student run with --protocol {student['protocol']} --dialect {student['dialect']}.")
-        if student["result_template"]:
-            lines.append(f"Results are worded as the profile of {student['name']} has them.")
-            lines.append("Run the trained model under a name with that profile, or give its name here with --student.")
+        if wording := student["result_template"]:
+            lines.append(f"Under the name {student['name']}, a tool's result is shown as {wording!r}.")
+            lines.append("The trained model must get the same: give the name that it will run under with --student.")
     if out:
-        _, *beside = *(file["name"] for file in report["files"].values()), f"{out.name}.provenance.json"
-        lines.append(f"Wrote {out}, and beside it {', '.join(beside)} and {out.name}.left-out.jsonl.")
+        beside = [file["name"] for split, file in report["files"].items() if split != "train"]
+        beside += [DATASET_INFO] * (report["format"] == "sharegpt") + [out.name + PROVENANCE]
+        lines.append(f"Wrote {out}, and beside it {', '.join(beside)} and {out.name}{LEFT_OUT}.")
     return "\n".join(lines)

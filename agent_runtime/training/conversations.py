@@ -51,7 +51,8 @@ def weighted(turns: Turns) -> list[Json]:
 
 def all_trained(turns: Turns, format: str) -> list[Json]:
     if any(trained is False for _, trained in turns):
-        raise Refused("needs a mask", f"it has turns that must get no loss, and {format} cannot say so; tokens can")
+        remedy = "use a format with masks, such as tokens, or train bad calls too with --mask none"
+        raise Refused("needs a mask", f"{format} would train its masked turns; {remedy}")
     return [data for data, _ in turns]
 
 

@@ -1,20 +1,24 @@
 """`export_run`: the command `export`, from Python."""
 
+import numbers
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, TypedDict, Unpack, get_args
 
 from agent_runtime.agent.steps import Status
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.options import check_keys, convert, suggestion
-from agent_runtime.runs.run import Run, RunLike, folder_of
+from agent_runtime.runs.run import Run, RunLike
 from agent_runtime.runs.tasks import encode_task
 from agent_runtime.training.exporter import Exporter
-from agent_runtime.training.settings import Format, Mask, Rendering, Selection
+from agent_runtime.training.files import file_path
+from agent_runtime.training.importers.trajectory import naming
+from agent_runtime.training.settings import Format, Mask, Rendering, Selection, as_path, one_or_several
 
 PathLike = str | os.PathLike[str]
+
+_CHOICES = {"format": get_args(Format), "status": get_args(Status), "mask": get_args(Mask)}
 
 
 class ExportOptions(TypedDict, total=False):
@@ -60,22 +64,34 @@ def export_run(run: RunLike, out: PathLike, *, format: Format = "episodes", **op
 
     The options are the flags of `agent-runtime export`, which docs/training-data.md describes.
     """
-    if format not in get_args(Format):
-        raise UsageError(f"unknown format {format!r}. {suggestion(str(format), get_args(Format))}")
+    _check_choice("format", format)
     check_keys(options, ExportOptions.__annotations__, "export_run")
     given = {name: _as_flag(name, value) for name, value in options.items() if value is not None}
     rendering = convert({k: v for k, v in given.items() if hasattr(Rendering, k)}, Rendering, "export_run")
     selection = convert({k: v for k, v in given.items() if hasattr(Selection, k)}, Selection, "export_run")
-    return Exporter(Run(folder_of(run)), format, rendering, selection).to_file(Path(out))
+    run = run if isinstance(run, Run) else Run(as_path(run, "run, unless it is a Run,"))
+    return Exporter(run, format, rendering, selection).to_file(file_path(out))
+
+
+def _check_choice(name: str, value: object) -> None:
+    if value not in _CHOICES[name]:
+        raise UsageError(f"unknown {name} {value!r:.80}. {suggestion(str(value), _CHOICES[name])}")
 
 
 def _as_flag(name: str, value: Any) -> Any:
-    """As the command would give it. One item will do for a list."""
-    if name == "chat_template_kwargs" and isinstance(value, Mapping):
-        return encode_task(value).decode()
-    if name in ("min_score", "max_score"):
-        return [f"{key}={bound}" for key, bound in value.items()] if isinstance(value, Mapping) else [str(value)]
-    if name in ("status", "mask", "decontaminate"):
-        several = isinstance(value, Iterable) and not isinstance(value, str)
-        return [_as_flag("", item) for item in (value if several else [value])]
+    """As the command would give it."""
+    match name:
+        case "chat_template_kwargs" if isinstance(value, Mapping):
+            with naming(name):
+                return encode_task(value).decode()
+        case "min_score" | "max_score":
+            named = {f"{key}=": bound for key, bound in value.items()} if isinstance(value, Mapping) else {"": value}
+            if not all(isinstance(bound, numbers.Real) for bound in named.values()):
+                raise UsageError(f"{name} must be a number, or numbers by the scores' names, not {value!r:.80}")
+            return [f"{key}{float(bound)}" for key, bound in named.items()]
+        case "status" | "mask":
+            for item in (value := one_or_several(value)):
+                _check_choice(name, item)
+        case "decontaminate":
+            return [str(as_path(item, name)) for item in one_or_several(value)]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

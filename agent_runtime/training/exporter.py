@@ -12,14 +12,14 @@ from pathlib import Path
 import msgspec
 
 from agent_runtime.agent.episode import Episode
-from agent_runtime.errors import UsageError
+from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.run import Run
 from agent_runtime.training.conversations import dataset_info
-from agent_runtime.training.files import DATASET_INFO, Files, Write, split_paths
+from agent_runtime.training.files import DATASET_INFO, LEFT_OUT, PROVENANCE, Files, Write, split_paths
 from agent_runtime.training.formats import Formatter
-from agent_runtime.training.overlap import Benchmarks, Duplicates
+from agent_runtime.training.overlap import Duplicates
 from agent_runtime.training.pairs import Pair, Pairing, Scored
 from agent_runtime.training.samples import Counts, LeftOut, Refused
 from agent_runtime.training.selection import Listed, Selector
@@ -33,23 +33,30 @@ class Exporter:
         check_settings(format, rendering, selection)
         self._run, self._format, self._rendering, self._selection = run, format, rendering, selection
         self._formatter = Formatter(format, rendering, selection)
-        self._benchmarks = Benchmarks(selection)
         self._rows = {"train": 0} | ({"validation": 0} if selection.validation else {})
         self._kept, self._left_out, self._refused, self._counts = 0, Counts(), Counts(), Counts()
         self.on_refused: Callable[[Json], object] = lambda _: None
 
+    @property
+    def came_to_nothing(self) -> bool:
+        """No episodes is an answer to a question such as which failed; no training data is a failure."""
+        return not self._kept and self._format != "episodes"
+
     def to_file(self, out: Path) -> Json:
-        with Files(out, self._format, benchmarks=self._benchmarks.digests) as files:
+        with Files(out, self._format) as files:
             paths = split_paths(out, validation="validation" in self._rows)
             with contextlib.ExitStack() as writers:
                 open_rows = files.parquet if self._format == "verl" else files.lines
                 writes = {split: open_rows(path, writers) for split, path in paths.items()}
-                report = self.write(writes, files.lines(out.with_name(f"{out.name}.left-out.jsonl"), writers))
+                report = self.write(writes, files.lines(out.with_name(out.name + LEFT_OUT), writers))
+            if self.came_to_nothing and out.exists() and out.stat().st_size:
+                why = ", ".join(f"{count:,} {reason}" for reason, count in (self._left_out + self._refused).items())
+                raise AgentRuntimeError(f"no episode was kept ({why or 'the run has none'}), so {out} stays as it was")
             report["files"] = {split: {"name": p.name, "sha256": files.digest(p)} for split, p in paths.items()}
             if self._format == "sharegpt":
                 info = out.with_name(DATASET_INFO)
                 files.document(info, _entries(info) | {p.stem: dataset_info(p.name) for p in paths.values()})
-            files.document(out.with_name(f"{out.name}.provenance.json"), report)
+            files.document(out.with_name(out.name + PROVENANCE), report)
             files.publish()
         return report
 
@@ -59,15 +66,21 @@ class Exporter:
         with contextlib.ExitStack() as stack:
             database = stack.enter_context(contextlib.closing(Database(self._run.folder)))
             stack.enter_context(store_errors(database.path))
-            self._selector = Selector(database, self._format, selection, self._benchmarks)
+            self._selector = Selector(database, self._format, selection)
             self._duplicates = None
             if selection.dedupe or selection.near_duplicates:
                 self._duplicates = stack.enter_context(contextlib.closing(Duplicates(selection.near_duplicates)))
             for family, listed in itertools.groupby(self._selector.episodes(), lambda listed: listed.family):
                 split = "validation" if self._selector.is_validation(family) else "train"
                 (self._pairs if self._format == "preference" else self._episodes)(listed, split)
-            leaked = self._selector.prompts_on_both_sides()
-            self._counts += {"prompts in both train and validation, under different task ids": leaked}
+            leaked, unscored = self._selector.prompts_on_both_sides(), 0
+            if self._selector.is_score_ambiguous and self._format not in ("episodes", "atif"):
+                unscored = sum(self._rows.values())
+            self._counts += {
+                "prompts in both train and validation, under different task ids": leaked,
+                "rows without a score, as the run has several; choose one with --score": unscored,
+                "tasks of the run that have no episode yet": self._selector.tasks_not_begun(),
+            }
         return self._report()
 
     def _episodes(self, family: Iterable[Listed], split: str) -> None:
@@ -146,7 +159,7 @@ class Exporter:
             "options": {name: value for name, value in options.items() if value is not None and value is not False},
             "score": self._selector.score_name,
             "student": self._formatter.provenance(),
-            "benchmarks": self._benchmarks.digests,
+            "benchmarks": self._selector.benchmarks.digests,
             "run": {"folder": self._run.folder.name, "config": self._run.config},
             "runtime_version": version("agent-runtime"),
             "written_at": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -12,9 +12,12 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.options import import_extra
 from agent_runtime.runs.database import FILE_NAME
+from agent_runtime.training.settings import as_path
 
 ROW_GROUP_CHARS = 8 * 2**20
 DATASET_INFO = "dataset_info.json"
+PROVENANCE = ".provenance.json"
+LEFT_OUT = ".left-out.log"  # JSON lines, under a name that no glob for the data takes in
 
 # Trainers choose their reader by the suffix.
 _KINDS = {".jsonl": "JSON lines", ".json": "JSON lines", ".parquet": "Parquet", ".pq": "Parquet"}
@@ -23,34 +26,46 @@ _KINDS |= dict.fromkeys((".csv", ".tsv", ".arrow", ".gz", ".zst", ".zip"), "anot
 Write = Callable[[Json], object]
 
 
+def file_path(out: object) -> Path:
+    if isinstance(out, str) and out.endswith(("/", os.sep)):
+        raise UsageError(f"--out {out} is a folder; name a file, as in {out}train.jsonl")
+    return as_path(out, "out")
+
+
 def split_paths(out: Path, *, validation: bool) -> dict[str, Path]:
     second = out.with_stem(f"{out.stem}.validation")
     if not validation and second.exists():
         raise UsageError(f"{out.name} would overlap {second}, of an earlier split: remove that, or give --validation")
-    return {"train": out} | ({"validation": second} if validation else {})
+    paths = {"train": out} | ({"validation": second} if validation else {})
+    for path in paths.values():
+        if path.exists() and path.stat().st_size and not out.with_name(out.name + PROVENANCE).exists():
+            raise UsageError(f"{path} exists and was not written by an export: remove it, or choose another --out")
+    return paths
 
 
 class Files(contextlib.ExitStack):
-    def __init__(self, out: Path, format: str, *, benchmarks: Iterable[str]) -> None:
+    def __init__(self, out: Path, format: str) -> None:
         super().__init__()
         if out.name.startswith(FILE_NAME):
             raise UsageError(f"--out {out} would overwrite a run's store")
-        if out.exists() and any(map(out.samefile, benchmarks)):
-            raise UsageError(f"--out {out} would overwrite a file of --decontaminate")
         if out.name == DATASET_INFO:
             raise UsageError(f"--out {out} would overwrite LLaMA-Factory's list of data sets")
         kind, suffix = ("Parquet", ".parquet") if format == "verl" else ("JSON lines", ".jsonl")
         if _KINDS.get(out.suffix.lower(), kind) != kind:
             raise UsageError(f"the format {format} is written as {kind}: end --out in {suffix}, not {out.suffix}")
         if out.exists() and not out.is_file():
-            raise UsageError(f"--out {out} is not a file; name one, or leave --out out to write to stdout")
+            raise UsageError(f"--out {out} is not a file; name one, such as train{suffix}")
         if file := next(filter(Path.is_file, out.parents), None):
             raise UsageError(f"--out {out} cannot be made: {file} is a file, not a folder")
         self._drafts: dict[Path, Path] = {}
 
     def _draft(self, path: Path) -> Path:
-        path.parent.mkdir(parents=True, exist_ok=True)
         self._drafts[path] = draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
         self.callback(draft.unlink, missing_ok=True)
         return draft
 

@@ -88,5 +88,8 @@ def _withholds(data: object) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _signs_summaries(model: str, protocol: str) -> bool:
-    return find_profile(*split_name(model, has_address=True), protocol, {}, None).signed_reasoning_only
+def _signs_summaries(model: str | None, protocol: str) -> bool:
+    return (
+        model is not None
+        and find_profile(*split_name(model, has_address=True), protocol, {}, None).signed_reasoning_only
+    )

@@ -35,14 +35,16 @@ class Pairing:
         """The best with the worst, then the next two, and so on. Each rollout is in one pair, or is left out."""
         waiting = sorted(rollouts, key=lambda rollout: -rollout.score)
         while waiting:
-            chosen, why = waiting.pop(0), LeftOut("no rollout to pair it with")
+            chosen, why = waiting.pop(0), LeftOut("no selected rollout with another score to pair it with")
             for rejected in reversed(waiting):
                 if chosen.score == rejected.score or chosen.score - rejected.score < self._margin - 1e-12:
                     continue
                 try:
                     pair = self._pair(chosen, rejected)
                 except LeftOut as fault:
-                    why = type(fault)(fault.reason, f"against episode {rejected.episode.id}: {fault.detail}")
+                    why = type(fault)(
+                        fault.reason, f"against episode {rejected.episode.id}: {fault.detail}".removesuffix(": ")
+                    )
                     continue
                 waiting.remove(rejected)
                 yield pair
@@ -55,7 +57,7 @@ class Pairing:
         both = enumerate(zip(good.messages, bad.messages, strict=False))
         split = next((index for index, (ours, theirs) in both if self._written(ours) != self._written(theirs)), None)
         if split is None or not (good.messages[split].turn and bad.messages[split].turn):
-            raise LeftOut("no turn decides", "they do not first differ in a turn of the model's")
+            raise LeftOut("the pair is equal, or first differs outside the model's turns")
         better, worse = self._from(good, split, counts), self._from(bad, split, counts)
         place = better.trained[0]
         prompts = [[*map(said, sample.messages[: sample.trained[0]])] for sample in (better, worse)]
@@ -71,7 +73,7 @@ class Pairing:
         start = [trained for _, trained in turns].index(True)
         sides = {"prompt": turns[:start], "chosen": turns[start:], "rejected": others[start:]}
         given = sum(trained is None for _, trained in sides["chosen"] + sides["rejected"])
-        counts += {"results and user turns inside continuations; --first-turn has none": given}
+        counts += {"results and user messages inside chosen or rejected; --first-turn leaves them out": given}
         replies = [e.messages[at + side.skipped] for e, side in ((good, better), (bad, worse)) for at in side.trained]
         row = {
             "task": str((good.task or {}).get("id")),

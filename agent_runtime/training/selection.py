@@ -35,8 +35,8 @@ class Listed(Struct):
 
 
 class Selector:
-    def __init__(self, database: Database, format: Format, selection: Selection, benchmarks: Benchmarks) -> None:
-        self._database, self._selection, self._benchmarks = database, selection, benchmarks
+    def __init__(self, database: Database, format: Format, selection: Selection) -> None:
+        self._database, self._selection = database, selection
         self._statuses = selection.status or (None if format == "episodes" else FINISHED)
         self._ranked = bool(selection.best) and format != "preference"
         names = [name for (name,) in database.connection.execute("SELECT DISTINCT name FROM scores ORDER BY name")]
@@ -53,6 +53,8 @@ class Selector:
                 raise UsageError(f"the run has no score {name!r}. {suggestion(name, names)}")
         self._needed_scores = sorted({*self._least, *self._most, *(chosen if compares else ())})
         self.score_name = chosen[0] if len(chosen) == 1 else None
+        self.is_score_ambiguous = len(chosen) > 1
+        self.benchmarks = Benchmarks(selection)
 
     def episodes(self) -> Iterator[Listed]:
         """A task's rollouts, and its forks, come together: the best first, if only the best are wanted."""
@@ -84,7 +86,7 @@ class Selector:
         if wanted.max_chars:
             _within("chars", sum(len(text) for message in messages for text in texts(message)), None, wanted.max_chars)
         if wanted.decontaminate:
-            self._benchmarks.check(episode)
+            self.benchmarks.check(episode)
 
     def is_validation(self, family: str) -> bool:
         """By a hash, so that a task keeps its side as the run grows, in every format and in every run."""
@@ -95,6 +97,11 @@ class Selector:
         opening = itertools.takewhile(lambda message: not message.turn, episode.messages)
         asked = msgspec.json.encode([said(message) for message in opening if message.role != "system"])
         self._database.value("REPLACE INTO prompts VALUES (?, ?)", hashlib.sha256(asked).digest()[:16], split)
+
+    def tasks_not_begun(self) -> int:
+        return int(
+            self._database.value("SELECT count(*) FROM task_order WHERE task NOT IN (SELECT task FROM episodes)")
+        )
 
     def prompts_on_both_sides(self) -> int:
         return int(self._database.value("SELECT count(*) - count(DISTINCT digest) FROM prompts"))

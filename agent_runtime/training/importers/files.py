@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,13 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import well_formed
 from agent_runtime.runs.task_files import Rows, _JsonReader, read_rows
 from agent_runtime.training.importers.shapes import is_message
+from agent_runtime.training.settings import as_path
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".pq", "")
 
 
 def checked_file(given: object) -> Path:
-    if not isinstance(given, str | os.PathLike):
-        raise UsageError(f"import_run takes the names of files, not {given!r:.80}; save records as JSON lines first")
-    if not (path := Path(given)).exists():
+    if not (path := as_path(given, "each file to import")).exists():
         raise UsageError(f"{path}: no such file")
     if path.is_dir():
         raise UsageError(f"{path} is a folder; name the files in it, as in {path / '*.json'}")

@@ -24,6 +24,7 @@ from agent_runtime.training.importers.episodes import is_episode, read_episode
 from agent_runtime.training.importers.files import checked_file, read_records, storable
 from agent_runtime.training.importers.tasks import assign_task
 from agent_runtime.training.importers.trajectory import Trajectory, naming
+from agent_runtime.training.settings import as_path, one_or_several
 
 BYTES_PER_COMMIT = 2**20
 MAX_COUNT = 2**40  # of an episode's tokens: sums must fit the store's integers
@@ -58,13 +59,13 @@ def import_run(
     Without `skip_invalid`, an invalid record raises UsageError, and those before it stay.
     """
     check_types(str, target_field=target_field, encoding=encoding)
-    several = isinstance(files, Iterable) and not isinstance(files, str)
-    if not (paths := [*map(checked_file, files if several else [files])]):
+    check_types(bool, skip_invalid=skip_invalid)
+    if not (paths := [*map(checked_file, one_or_several(files))]):
         raise UsageError("there are no files to import")
-    writer = RunWriter(Path(out), {"source": "import"})
+    writer = RunWriter(folder := as_path(out, "out"), {"source": "import"})
     try:
         with store_errors(writer.store.path):
-            importer = _Importer(writer, ImportResult(run=Run(Path(out))), target_field, skip_invalid)
+            importer = _Importer(writer, ImportResult(run=Run(folder)), target_field, skip_invalid)
             try:
                 for path in paths:
                     importer.add_file(path, encoding)
