@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 from conftest import needs_module
 
-from agent_runtime import Episode, UsageError, scorers
+from agent_runtime import Episode, ScriptedModel, UsageError, scorers
 from agent_runtime.agent.steps import End
 from agent_runtime.scorers import Judge, algebra, answers
 from agent_runtime.scorers.algebra import math
 from agent_runtime.scorers.answers import choice, exact, f1, gaia, includes, regex
-from agent_runtime.scorers.loading import load_scorers
+from agent_runtime.scorers.loading import BUILT_IN, load_scorers
 from agent_runtime.scorers.numbers import numeric
 
 IN_PROCESS = [exact, f1, includes, regex, choice, gaia, numeric]
@@ -44,9 +44,27 @@ def test_what_is_no_scorer_is_refused(given, said):
         load_scorers(given)
 
 
-def test_a_rubric_is_text():
-    with pytest.raises(UsageError, match="rubric must be a str"):
-        Judge("openai:gpt-5", rubric=Path("rubric.md"))
+@pytest.mark.parametrize(("scorer", "module"), [("math", "math_verify"), (regex, "regex")])
+def test_a_missing_extra_is_found_when_the_scorer_is_loaded(monkeypatch, scorer, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(UsageError, match="the extra 'evals'"):
+        load_scorers(scorer)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_scorer_takes_an_episode(name):
+    with pytest.raises(UsageError, match="takes an Episode, not 'Paris'"):
+        getattr(scorers, name)("Paris")
+
+
+def test_a_rubric_is_text_or_a_path(tmp_path):
+    model, file = ScriptedModel(["correct"]), tmp_path / "rubric.md"
+    file.write_bytes("\ufeffBe brief.\r\nBe fair.\r\n".encode())
+    assert Judge(model, rubric=file).rubric == "Be brief.\nBe fair."
+    file.write_text("Be fair.", encoding="utf-16")
+    for rubric, said in [("rubric.md", "as a Path"), (["a"], "as a Path"), (tmp_path, "no such file"), (file, "UTF-8")]:
+        with pytest.raises(UsageError, match=said):
+            Judge(model, rubric=rubric)
 
 
 def test_no_scorer_hides_a_module():

@@ -31,8 +31,7 @@ _PROSE = re.compile(r"(?<![\\{A-Za-z])(?!sqrt|sin|cos|tan|log|exp)[A-Za-z]{3}|\*
 def math(episode: Episode) -> Score:
     """Whether the answer is mathematically equal to the target, as math-verify judges."""
     targets = accepted(episode)
-    if importlib.util.find_spec("math_verify") is None:
-        import_extra("math_verify", "evals")  # raises, with the install command
+    require_math_verify()
     checker = _checker(os.getpid())
     golds = [target[-MAX_CHARS:] if boxed(target) else _delimited(target) for target in targets]
     for target, gold in zip(targets, golds, strict=True):
@@ -45,6 +44,11 @@ def math(episode: Episode) -> Score:
     if not reply["read"]:
         return Score(0.0, "the answer holds no formula")
     return verdict(reply["equal"], reply["read"], targets)
+
+
+def require_math_verify() -> None:
+    if importlib.util.find_spec("math_verify") is None:  # only the child imports it
+        import_extra("math_verify", "evals")
 
 
 def _final_part(answer: str) -> str:

@@ -11,7 +11,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.options import import_extra
 from agent_runtime.scorers.letters import chosen_letter, listed_options, target_letter
 from agent_runtime.scorers.statements import last_match
-from agent_runtime.scorers.targets import NO_ANSWER, accepted, target_texts, verdict
+from agent_runtime.scorers.targets import NO_ANSWER, accepted, target_texts, task_of, verdict
 
 REGEX_SECONDS = 5
 
@@ -84,7 +84,7 @@ def regex(episode: Episode) -> Score:
 
 def choice(episode: Episode) -> Score:
     """Whether the answer chooses the target's option of a multiple-choice question."""
-    options, is_position = listed_options(episode), type((episode.task or {}).get("target")) is int
+    options, is_position = listed_options(episode), type(task_of(episode).get("target")) is int
     letters = [target_letter(target, options, is_position=is_position) for target in target_texts(episode)]
     if not episode.answer:
         return NO_ANSWER

@@ -7,14 +7,15 @@ from agent_runtime.agent.patterns import mismatches
 from agent_runtime.agent.scenario import Expectations, read_expectations, read_script
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
+from agent_runtime.scorers.targets import task_of
 from agent_runtime.scorers.tool_calls import calls_made, listing, missing
 
 
 def expect(episode: Episode) -> Score:
     """1 if all that the task expects holds. Otherwise the explanation has a line for each thing that does not."""
-    if not (episode.task and "expect" in episode.task):
+    if "expect" not in (task := task_of(episode)):
         return Score(None, "the task has no `expect`")  # no error, as a batch may mix such tasks with others
-    expected, made = read_expectations(episode.task), list(calls_made(episode, by_subagents=True))
+    expected, made = read_expectations(task), list(calls_made(episode, by_subagents=True))
     of_calls = [
         *missing(expected.calls, made, ordered=False),
         *missing(expected.ordered_calls, made, ordered=True),
@@ -33,7 +34,7 @@ def _of_outcome(episode: Episode, expected: Expectations) -> Iterator[str]:
         yield from mismatches(expected.stop_reason, episode.stop_reason, "the stop reason")
     elif episode.status != "completed" and episode.stop_reason != "max_user_turns":
         yield f"the episode did not complete: {episode.stop_reason or episode.status}"
-    elif episode.pending_calls and read_script(episode.task or {}).user:
+    elif episode.pending_calls and read_script(task_of(episode)).user:
         yield f"the conversation broke off: {episode.pending_calls[0].name} has no function and no canned result"
     if expected.answer is not None:
         yield from mismatches(expected.answer, episode.answer and episode.answer.strip(), "the answer")

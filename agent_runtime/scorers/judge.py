@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from pathlib import Path
 
 import msgspec
 
@@ -10,7 +11,9 @@ from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, Usage
 from agent_runtime.models.model import Model, as_model
-from agent_runtime.options import check_types
+from agent_runtime.scorers.targets import task_of
+
+MAX_RUBRIC_BYTES = 2**20
 
 RUBRIC = """\
 You grade an answer against a reference. The answer is correct if it commits to what the reference says, in any \
@@ -32,16 +35,13 @@ _DECORATION = " \t\r*_`'\".<>[]"
 class Judge:
     """Asks `model` to grade an episode's answer by `rubric`, or with `transcript` everything that the agent did."""
 
-    def __init__(self, model: Model | str, *, rubric: str | None = None, transcript: bool = False) -> None:
-        check_types(str, rubric=rubric)
-        if rubric is not None and not rubric.strip():
-            raise UsageError("the judge's rubric is empty")
+    def __init__(self, model: Model | str, *, rubric: str | Path | None = None, transcript: bool = False) -> None:
+        self.rubric = RUBRIC if rubric is None else _rubric_text(rubric)
         self.model = as_model(model)
-        self.rubric = rubric.strip() if rubric else RUBRIC
         self.transcript = transcript
 
     async def __call__(self, episode: Episode) -> Score:
-        target = (episode.task or {}).get("target")
+        target = task_of(episode).get("target")
         if target is None and self.rubric == RUBRIC:
             raise UsageError("the task has no target, which the default rubric needs")
         if not (episode.answer or self.transcript):
@@ -66,6 +66,23 @@ class Judge:
             return Score(_verdict(reply.text, mark), explanation, usage=usage)
         except ValueError as error:
             return Score(None, explanation, str(error), usage)
+
+
+def _rubric_text(rubric: str | Path) -> str:
+    if isinstance(rubric, Path):
+        if rubric.is_dir() or not rubric.exists():  # it may be a pipe
+            raise UsageError(f"{rubric}: there is no such file for the rubric")
+        if rubric.stat().st_size > MAX_RUBRIC_BYTES:
+            raise UsageError(f"{rubric} is larger than the limit for a rubric, 1 MiB")
+        try:
+            rubric = rubric.read_text(encoding="utf-8-sig")
+        except UnicodeError:
+            raise UsageError(f"{rubric} is not UTF-8 text; save it as UTF-8") from None
+    elif not isinstance(rubric, str) or re.fullmatch(r"\S+\.[A-Za-z]{2,8}", rubric):
+        raise UsageError(f"rubric takes the rubric's text, or its file as a Path, not {rubric!r:.80}")
+    if not rubric.strip():
+        raise UsageError("the judge's rubric is empty")
+    return rubric.strip()
 
 
 def _verdict(text: str, mark: str) -> float:

@@ -18,8 +18,9 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Usage, well_formed
-from agent_runtime.options import suggestion
+from agent_runtime.options import import_extra, suggestion
 from agent_runtime.registry.loading import import_file
+from agent_runtime.scorers.algebra import require_math_verify
 from agent_runtime.scorers.judge import Judge
 
 Verdict = float | bool | Score | None
@@ -73,6 +74,11 @@ def _name_of(scorer: object) -> str:
 
 
 def _check(name: str, scorer: Any) -> None:
+    """Before any episode is paid for."""
+    if scorer is scorers.math:
+        require_math_verify()
+    if scorer is scorers.regex:
+        import_extra("regex", "evals")
     if not re.fullmatch(_NAME, str(name)):
         raise UsageError(f"{name!r} cannot name a score; pass the scorers as a dict, as in {{'short': lambda e: ...}}")
     if inspect.isclass(scorer):

@@ -17,11 +17,17 @@ _TEXT_KEYS = ("text", "value", "aliases")  # as in SQuAD and TriviaQA
 _FAILED_FORMULAS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 
 
+def task_of(episode: Episode) -> Mapping[str, Any]:
+    if not isinstance(episode, Episode):
+        raise UsageError(f"a scorer takes an Episode, not {episode!r:.80}")
+    return episode.task or {}
+
+
 def target_texts(episode: Episode) -> list[str]:
     """The target, or each of a list of them, as it is written."""
-    if found := list(texts((episode.task or {}).get("target"))):
+    if found := list(texts(task_of(episode).get("target"))):
         return found
-    raise UsageError("the task has no target; name the field that holds it with --target-field")
+    raise UsageError("the task has no target: it is empty, or its field needs naming (--target-field, or `fields`)")
 
 
 def accepted(episode: Episode) -> list[str]:
@@ -31,7 +37,7 @@ def accepted(episode: Episode) -> list[str]:
 
 def field(episode: Episode, *names: str) -> Any:
     """The task's metadata under one of these names, in any letter case."""
-    metadata = (episode.task or {}).get("metadata") or {}
+    metadata = task_of(episode).get("metadata") or {}
     return next((value for name, value in metadata.items() if name.strip().lower() in names), None)
 
 

@@ -11,6 +11,7 @@ from agent_runtime.agent.scenario import CallPattern, read_calls
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import ToolCall, ToolSpec
+from agent_runtime.scorers.targets import task_of
 
 MAX_LISTED = 20
 
@@ -106,7 +107,7 @@ def _score(episode: Episode, *, ordered: bool) -> Score:
 
 
 def _target(episode: Episode) -> list[CallPattern]:
-    if (target := (episode.task or {}).get("target")) is None:
+    if (target := task_of(episode).get("target")) is None:
         raise UsageError("the task has no target; for no calls, give an empty list")
     target = _decoded(target)
     return read_calls([_plain_call(item) for item in (target if isinstance(target, list) else [target])], "target")
