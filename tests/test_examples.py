@@ -146,16 +146,16 @@ def test_gaia_in_parquet_gives_the_same_tasks(script, gaia, capsys):
 
 
 def test_the_wrong_folder_gets_one_line(script, gaia, capsys):
-    (gaia.parent / "BFCL_v4_simple_python.json").write_text("[]")
-    (gaia.parent / "possible_answer").mkdir()
-    (gaia.parent / "possible_answer/BFCL_v4_simple_python.json").write_text("[]")
+    (gaia.parent / "BFCL_v4_simple_python.json").write_text("{}\n\n[1]")
+    (gaia.parents[1] / "BFCL_v4_simple_python.json").write_text("\n")
     with (gaia / "metadata.jsonl").open("a") as file:
         file.write('\n{"task_id": "c"}')
     for path, folder, cause in [
         ("examples/gaia/tasks.py", gaia, "line 4: 'Question' is missing"),
         ("examples/gaia/tasks.py", gaia.parent, "there is no"),
         ("examples/bfcl/tasks.py", gaia, "BFCL_v4_simple_python.json"),
-        ("examples/bfcl/tasks.py", gaia.parent, "does not have BFCL's layout"),
+        ("examples/bfcl/tasks.py", gaia.parent, "line 3: it is not a JSON object"),
+        ("examples/bfcl/tasks.py", gaia.parents[1], "is empty"),
     ]:
         with pytest.raises(SystemExit, match="2"):
             script(path, folder)

@@ -6,6 +6,7 @@ DATA holds BFCL_v4_<category>.json and possible_answer/, as bfcl_eval/data does.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import random
@@ -26,10 +27,15 @@ def json_schema(schema: dict) -> dict:
 
 
 def rows(path: Path) -> list[dict]:
-    try:
-        return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-    except ValueError as error:
-        raise ValueError(f"{path} must hold a JSON object on each line: {error}") from None
+    found = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        try:
+            found += [dict(json.loads(line))] if line.strip() else []
+        except (ValueError, TypeError):
+            raise ValueError(f"{path}, line {number}: it is not a JSON object in UTF-8") from None
+    if not found:
+        raise ValueError(f"{path} is empty")
+    return found
 
 
 def read_tasks(data: Path, category: str) -> list[dict]:
@@ -81,4 +87,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with contextlib.suppress(BrokenPipeError):  # as after `| head`
+        main()

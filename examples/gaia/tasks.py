@@ -6,6 +6,7 @@ FOLDER holds the attachments and metadata.parquet or metadata.jsonl (task_id, Qu
 """
 
 import argparse
+import contextlib
 import json
 from pathlib import Path
 
@@ -43,4 +44,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with contextlib.suppress(BrokenPipeError):  # as after `| head`
+        main()
