@@ -5,7 +5,7 @@ import json
 import pytest
 from test_report import HOSTILE, cli, markdown_texts, stored  # noqa: F401
 
-from agent_runtime import UsageError
+from agent_runtime import ScriptedModel, UsageError, run_batch_sync
 from agent_runtime.evals import compare
 from agent_runtime.evals.comparisons import Flip
 
@@ -24,13 +24,13 @@ def test_runs_are_paired_by_id_whatever_their_order(tmp_path, cli):  # noqa: F81
     assert (score.scored.a.mean, score.scored.b.mean) == pytest.approx((21 / 30, 29 / 30))
     assert score.scored.difference.mean == pytest.approx(8 / 30) and score.scored.difference.low > 0
     assert score.scored.p_value == pytest.approx(2 * 11 / 1024)  # 9 of 10 flips one way
-    assert score.fell == [Flip(task="t29", a=1, b=0)] and [flip.task for flip in score.rose] == [
+    assert score.fell == [Flip(task="t29", prompt="t29?", a=1, b=0)] and [flip.task for flip in score.rose] == [
         f"t{n}" for n in range(9)
     ]
     back = compare(*reversed(folders)).scores["exact"].scored
     assert (back.p_value, back.difference.high) == pytest.approx((score.scored.p_value, -score.scored.difference.low))
     out = cli("compare", *folders, "--flips", 2)[1]
-    assert "B is higher; 9 tasks rose and 1 fell." in out and "t1 " in out and "t2 " not in out
+    assert "B is higher; 9 tasks rose and 1 fell." in out and "t1    t1?" in out and "t2 " not in out
 
 
 def test_a_run_does_not_differ_from_itself_and_rounding_is_no_flip(tmp_path):
@@ -78,6 +78,13 @@ def test_what_differs_is_shown(tmp_path, cli):  # noqa: F811
     assert found.warnings[1] in cli("compare", *folders, "--format", "csv")[2]
 
 
+def test_the_models_named_are_those_that_answered(tmp_path, cli):  # noqa: F811
+    for out, name in (("a", "good"), ("b", "good"), ("b", "weak")):
+        run_batch_sync(ScriptedModel(["x"], name=name), ["Go."], out=tmp_path / out, allow_changes=True)
+    assert compare(tmp_path / "a", tmp_path / "b").models == (["good"], ["good"])
+    assert f"B: {tmp_path / 'b'} · good, 1 episode" in cli("compare", tmp_path / "a", tmp_path / "b")[1]
+
+
 def test_runs_with_nothing_in_common(tmp_path):
     with pytest.raises(UsageError, match="share no task"):
         compare(*runs(tmp_path, {"x": [1]}, {"y": [1]}))
@@ -95,3 +102,4 @@ def test_every_format_keeps_text_plain(tmp_path, cli):  # noqa: F811
     rows = list(csv.DictReader(io.StringIO(texts["csv"])))
     assert (float(rows[0]["difference"]), float(rows[0]["p_value"])) == (-1, 2 / 64)
     assert "'=HYPERLINK(1)" in [row["task"] for row in rows]
+    assert "'=HYPERLINK(1)?" in [row["prompt"] for row in rows] and all(None not in row.values() for row in rows)

@@ -13,6 +13,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import End
 from agent_runtime.cli import main
+from agent_runtime.cli.figures import measure_text
 from agent_runtime.errors import FatalError
 from agent_runtime.evals import report
 from agent_runtime.evals.outcomes import EpisodeCounts
@@ -203,6 +204,7 @@ async def test_episodes_of_an_earlier_batch_do_not_stand_in_for_those_never_begu
     [score] = found.scores.values()
     assert (found.tasks, found.episodes.completed, found.episodes.not_begun) == (8, 6, 5)
     assert (score.scored.mean, score.with_missing.mean) == (1, 5.5 / 8)
+    assert "was last run without 5 of its tasks" in found.warnings[0]
 
 
 async def test_sampling_until_enough_pass_is_no_evaluation(tmp_path):
@@ -233,6 +235,15 @@ def test_the_gate(tmp_path, cli, outcomes, bar, status, said):
     run = stored(tmp_path, {str(n): [outcome] for n, outcome in enumerate(outcomes)})
     code, _, err = cli("report", run, "--fail-under", bar)
     assert code == status and said in err
+
+
+def test_markdown_begins_with_the_gates_verdict(tmp_path, cli):
+    out = cli("report", stored(tmp_path, {"a": [0]}), "--fail-under", "0.5", "--format", "markdown")[1]
+    assert markdown_texts(out)[0] == "failed: exact is 0, under 0.5" and "tool calls" not in out
+
+
+def test_small_costs_keep_their_digits():
+    assert [measure_text("cost", cost) for cost in (0.000069, 0.0012345, 0.5)] == ["$0.000069", "$0.00123", "$0.5000"]
 
 
 def test_the_gate_holds_when_nobody_reads_the_report(tmp_path, cli, monkeypatch):

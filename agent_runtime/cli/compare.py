@@ -6,8 +6,9 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from agent_runtime import evals
-from agent_runtime.cli.figures import UNKNOWN, counted, counts_text, interval_text, mean_text, measure_text, score_text
-from agent_runtime.cli.tables import Block, Format, Table, chosen_format, show
+from agent_runtime.cli import figures
+from agent_runtime.cli.figures import UNKNOWN, counted, interval_text, mean_text, measure_text, score_text
+from agent_runtime.cli.tables import MAX_CELL, Block, Format, Table, chosen_format, show
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.comparisons import Comparison, Difference, ScoreComparison
 from agent_runtime.evals.statistics import TAIL, rounded
@@ -43,7 +44,10 @@ def compare(
 def _blocks(result: Comparison, flips: int) -> Iterator[Block]:
     unshared = [f"{count:,} only in {side}" for side, count in zip("AB", result.unshared_tasks, strict=True) if count]
     yield [
-        *(f"{side}: {result.runs[n]}, {counts_text(result.episodes[n])}" for n, side in enumerate("AB")),
+        *(
+            f"{side}: {figures.run_text(run, models)}, {figures.counts_text(counts)}"
+            for side, run, models, counts in zip("AB", result.runs, result.models, result.episodes, strict=True)
+        ),
         ", ".join([counted(result.shared_tasks, "shared task"), *unshared]),
     ]
     rows = []
@@ -56,8 +60,10 @@ def _blocks(result: Comparison, flips: int) -> Iterator[Block]:
     yield verdicts or ["The runs have no score in common. To add one: agent-runtime score"]
     for name, score in result.scores.items():
         listed = [("fell", flip) for flip in score.fell[:flips]] + [("rose", flip) for flip in score.rose[:flips]]
-        rows = [[way, flip.task, score_text(flip.a), score_text(flip.b)] for way, flip in listed]
-        yield Table([name, "task", "A", "B"], rows, labels=2)
+        rows = [
+            [way, flip.task, flip.prompt[:MAX_CELL], score_text(flip.a), score_text(flip.b)] for way, flip in listed
+        ]
+        yield Table([name, "task", "prompt", "A", "B"], rows, labels=3)
     yield Table(
         ["mean of an episode", "A", "B"],
         [[name.replace("_", " "), *(measure_text(name, v) for v in pair)] for name, pair in result.measures.items()],
@@ -91,14 +97,14 @@ def _finding(found: Difference | None) -> str:
 
 
 def _rows(result: Comparison) -> Iterator[Sequence[object]]:
-    yield "name", "statistic", "task", "a", "b", "difference", "low", "high", "tasks", "p_value"
+    yield "name", "statistic", "task", "a", "b", "difference", "low", "high", "tasks", "p_value", "prompt"
     blank = (None,) * 4
     for name, score in result.scores.items():
         for kind, found in (("scored", score.scored), ("with_missing", score.with_missing)):
             if found:
-                yield name, kind, "", found.a.mean, found.b.mean, *astuple(found.difference), found.p_value
-        yield name, "missing", "", *score.missing, None, *blank
+                yield name, kind, "", found.a.mean, found.b.mean, *astuple(found.difference), found.p_value, ""
+        yield name, "missing", "", *score.missing, None, *blank, ""
         for flip in (*score.fell, *score.rose):
-            yield name, "flip", flip.task, flip.a, flip.b, rounded(flip.b - flip.a), *blank
+            yield name, "flip", flip.task, flip.a, flip.b, rounded(flip.b - flip.a), *blank, flip.prompt
     for name, (a, b) in result.measures.items():
-        yield name, "measure", "", a, b, None if a is None or b is None else rounded(b - a), *blank
+        yield name, "measure", "", a, b, None if a is None or b is None else rounded(b - a), *blank, ""

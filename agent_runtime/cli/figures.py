@@ -1,10 +1,13 @@
 """How `report` and `compare` write numbers."""
 
+from decimal import Decimal
+
 from agent_runtime.evals import Estimate
 from agent_runtime.evals.outcomes import EpisodeCounts
 from agent_runtime.runs.progress import dollars
 
 UNKNOWN = "–"
+MAX_LISTED = 12
 
 
 def score_text(value: float, sign: str = "") -> str:
@@ -26,9 +29,13 @@ def interval_text(estimate: Estimate | None, sign: str = "") -> str:
 def measure_text(name: str, value: float | None) -> str:
     if value is None:
         return UNKNOWN
-    if name == "cost":
-        return dollars(value)
+    if name == "cost":  # an episode may cost far less than a cent
+        return f"${Decimal(f'{value:.3g}'):f}" if value < 0.01 else dollars(value)
     return f"{value:,.0f}" if value >= 100 or not value % 1 else f"{value:.3g}"
+
+
+def run_text(run: str, models: list[str]) -> str:
+    return " · ".join([run, *models[:MAX_LISTED]])
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,15 +1,14 @@
 """`agent-runtime report`."""
 
-import os
-import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import asdict, astuple
 
 from agent_runtime import evals
 from agent_runtime.cli import figures
-from agent_runtime.cli.figures import counted, interval_text, mean_text, measure_text
+from agent_runtime.cli.figures import MAX_LISTED, counted, interval_text, mean_text, measure_text
 from agent_runtime.cli.tables import Block, Format, Table, chosen_format, one_line, show
 from agent_runtime.cli.terminal import say
 from agent_runtime.errors import UsageError
@@ -18,8 +17,6 @@ from agent_runtime.evals.outcomes import thresholds
 from agent_runtime.evals.reports import ScoreReport
 from agent_runtime.options import score_bounds
 from agent_runtime.runs.progress import dollars
-
-MAX_LISTED = 12
 
 
 def report(
@@ -42,8 +39,7 @@ def report(
         by: Break the scores down by this field of the tasks. Repeatable.
         k: The k of pass@k and pass^k (default 1, 2, 4… up to the rollouts). Repeatable.
         min_score: What passes for pass@k, as a number for every score (default 1), or as NAME=NUMBER. Repeatable.
-        fail_under: Exit with 1 if a mean is under this, as a number for every score, or as NAME=NUMBER. Episodes
-            without a score count as 0. Repeatable.
+        fail_under: Exit with 1 if a mean is under this number, or NAME=NUMBER. Missing scores count as 0. Repeatable.
         format: How to print it (default text).
         json: The same as --format json.
     """
@@ -52,19 +48,18 @@ def report(
     if fail_under and not result.scores:
         raise UsageError(f"--fail-under needs a score, and {folder} has none; add one with `agent-runtime score`")
     bars = thresholds(gate, [*result.scores], "--fail-under")
-    try:
-        show(format, result, _blocks(result), _rows(result), result.warnings)
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` must not open the gate
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    verdicts = [_passes(result, name, bar) for name, bar in bars.items()]
-    return int(not all(verdicts))
+    verdicts = [_verdict(result, name, bar) for name, bar in bars.items()]
+    summary = [text for _, text in verdicts if format == "markdown"]  # a CI summary does not show stderr
+    show(format, result, chain([summary], _blocks(result)), _rows(result), result.warnings)
+    for passed, text in verdicts:
+        say(one_line(text), "green" if passed else "red")
+    return int(not all(passed for passed, _ in verdicts))
 
 
-def _passes(result: Report, name: str, bar: float) -> bool:
+def _verdict(result: Report, name: str, bar: float) -> tuple[bool, str]:
     score = result.scores[name]
     if not (score.scored and score.with_missing):
-        passed, verdict = False, "has scored no episode"
+        passed, verdict = False, "has scored no episode; to gate on other scores alone, write NAME=NUMBER"
     elif score.missing and score.missing_as < 0:
         passed, verdict = False, f"can be negative, so nothing can stand in for {_missing(result, score)}"
     else:
@@ -72,8 +67,7 @@ def _passes(result: Report, name: str, bar: float) -> bool:
         verdict = f"is {score.with_missing.mean:g}, {'not ' * passed}under {bar:g}"
         if score.missing:
             verdict += f", counting as 0 the {_missing(result, score)}; without them it is {score.scored.mean:g}"
-    say(one_line(f"{'passed' if passed else 'failed'}: {name} {verdict}"), "green" if passed else "red")
-    return passed
+    return passed, f"{'passed' if passed else 'failed'}: {name} {verdict}"
 
 
 def _missing(result: Report, score: ScoreReport) -> str:
@@ -84,7 +78,7 @@ def _missing(result: Report, score: ScoreReport) -> str:
 
 def _blocks(result: Report) -> Iterator[Block]:
     yield [
-        " · ".join([result.run, *result.models[:MAX_LISTED]]),
+        figures.run_text(result.run, result.models),
         f"{counted(result.tasks, 'task')}, {figures.counts_text(result.episodes)}",
     ]
     rows, notes = [], [] if result.scores else ["No scores. To add them: agent-runtime score"]
@@ -105,6 +99,7 @@ def _blocks(result: Report) -> Iterator[Block]:
         [
             [name.replace("_", " "), *(measure_text(name, v) for v in astuple(spread)[1:]), f"{spread.episodes:,}"]
             for name, spread in result.measures.items()
+            if result.tools_called or not name.startswith("tool_")
         ],
     )
     yield [f"{title}: {text}" for title, text in _totals(result).items() if text]

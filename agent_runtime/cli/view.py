@@ -36,7 +36,7 @@ def view(
         open: Open the page in a browser, if this is a desktop's terminal.
     """
     if port is not None and not 0 <= port < 2**16:
-        raise UsageError(f"--port takes a number up to 65535, not {port}")
+        raise UsageError(f"--port must be from 0 to 65535, not {port}")
     # Without a screen, webbrowser would start a text browser in this terminal.
     has_screen = sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
     shelf, ports = Shelf(folders), [*USUAL_PORTS, 0] if port is None else [port]
@@ -58,7 +58,6 @@ async def _serve(shelf: Shelf, ports: list[int], *, open: bool) -> None:
                     raise UsageError(f"port {port} {why}; choose another with --port") from None
         sys.setswitchinterval(0.0005)  # or a page waits 5 ms at each row for a thread that is working out a report
         emit(address)
-        sys.stdout.flush()
         say(f"Showing {', '.join(shelf.folders)}. Press Ctrl-C to stop.")
         if open:
             threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()

@@ -1,14 +1,14 @@
 """Two runs, paired on the tasks that they share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from agent_runtime.errors import UsageError
-from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, chosen, outcomes_of
+from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, chosen, outcomes_of, prompt_start
 from agent_runtime.evals.statistics import DIGITS, Bounds, Estimate, estimate, mean, p_value, rounded
 from agent_runtime.runs.changes import _differences
 from agent_runtime.runs.run import RunLike
@@ -27,6 +27,7 @@ class Flip(Struct, frozen=True, kw_only=True):
     """A task whose mean score is not the same in both runs."""
 
     task: str
+    prompt: str  # its start
     a: float
     b: float
 
@@ -49,6 +50,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """Each pair is A's and B's. `measures` are means of the shared tasks' finished episodes."""
 
     runs: tuple[str, str]
+    models: tuple[list[str], list[str]]
     shared_tasks: int
     unshared_tasks: tuple[int, int]
     episodes: tuple[EpisodeCounts, EpisodeCounts]
@@ -60,6 +62,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 class _Task(NamedTuple):
     number: int
+    start: str
     prompt: int  # hashes, since the tasks of two runs may not fit in memory
     target: int
 
@@ -89,6 +92,7 @@ def compare(a: RunLike, b: RunLike, *, score: str | Sequence[str] | None = None)
         config_a, config_b = (run.configs[-1] | {"scorers": run.scorers} for run in (first, second))
         return Comparison(
             runs=runs,
+            models=([*first.counted("model")], [*second.counted("model")]),
             shared_tasks=len(shared),
             unshared_tasks=(len(tasks_a) - len(shared), len(tasks_b) - len(shared)),
             episodes=(first.counts, second.counts),
@@ -106,7 +110,10 @@ def compare(a: RunLike, b: RunLike, *, score: str | Sequence[str] | None = None)
 def _tasks(outcomes: Outcomes) -> dict[str, _Task]:
     return {
         str(task["id"]): _Task(
-            number, hash(_encode([task.get("prompt"), task.get("messages")])), hash(_encode(task.get("target")))
+            number,
+            prompt_start(task),
+            hash(_encode([task.get("prompt"), task.get("messages")])),
+            hash(_encode(task.get("target"))),
         )
         for number, task in outcomes.tasks()
     }
@@ -126,11 +133,12 @@ def _compared(name: str, first: Outcomes, second: Outcomes, shared: _Shared) -> 
     bounds, least = a.bounds and b.bounds, min(a.least, b.least)
     filled_a, filled_b = a.means_with_missing(least), b.means_with_missing(least)
     numbers = [(id, x.number, y.number) for id, (x, y) in shared.items()]
-    scored = [Flip(task=id, a=a.means[x], b=b.means[y]) for id, x, y in numbers if x in a.means and y in b.means]
-    flips = sorted((flip for flip in scored if _change(flip)), key=lambda flip: -abs(_change(flip)))
+    scored = {id: (a.means[x], b.means[y]) for id, x, y in numbers if x in a.means and y in b.means}
+    changed = sorted((id for id in scored if _change(scored[id])), key=lambda id: -abs(_change(scored[id])))
+    flips = [Flip(task=id, prompt=shared[id][0].start, a=scored[id][0], b=scored[id][1]) for id in changed]
     return ScoreComparison(
-        scored=_difference(scored, bounds) if scored else None,
-        with_missing=_difference([Flip(task=id, a=filled_a[x], b=filled_b[y]) for id, x, y in numbers], bounds),
+        scored=_difference(scored.values(), bounds) if scored else None,
+        with_missing=_difference([(filled_a[x], filled_b[y]) for _, x, y in numbers], bounds),
         missing=(
             sum(first.wanted[x] - len(a.by_task.get(x, ())) for _, x, _ in numbers),
             sum(second.wanted[y] - len(b.by_task.get(y, ())) for _, _, y in numbers),
@@ -141,15 +149,16 @@ def _compared(name: str, first: Outcomes, second: Outcomes, shared: _Shared) -> 
     )
 
 
-def _change(pair: Flip) -> float:
-    return 0.0 if math.isclose(pair.a, pair.b, rel_tol=10.0**-DIGITS) else rounded(pair.b - pair.a)
+def _change(pair: tuple[float, float]) -> float:
+    a, b = pair
+    return 0.0 if math.isclose(a, b, rel_tol=10.0**-DIGITS) else rounded(b - a)
 
 
-def _difference(pairs: list[Flip], bounds: Bounds | None) -> Difference:
+def _difference(pairs: Collection[tuple[float, float]], bounds: Bounds | None) -> Difference:
     changes, reach = [_change(pair) for pair in pairs], bounds and (-1.0, 1.0)
     return Difference(
-        a=estimate([pair.a for pair in pairs], bounds),
-        b=estimate([pair.b for pair in pairs], bounds),
+        a=estimate([a for a, _ in pairs], bounds),
+        b=estimate([b for _, b in pairs], bounds),
         difference=estimate(changes, reach),
         p_value=p_value(changes, reach),
     )

@@ -12,7 +12,7 @@ from msgspec import Struct
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.statistics import UNIT, Bounds
 from agent_runtime.messages import Json
-from agent_runtime.options import check_keys, suggestion
+from agent_runtime.options import suggestion
 from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.run import RunLike, folder_of
@@ -20,6 +20,7 @@ from agent_runtime.runs.run import RunLike, folder_of
 T = TypeVar("T")
 
 MEASURES = ("turns", "seconds", "input_tokens", "output_tokens", "cost", "tool_calls", "tool_errors")
+PROMPT_CHARS = 200
 MAX_SCORE = 1e150  # beyond it, sums and squares overflow
 
 
@@ -119,7 +120,10 @@ class Outcomes:
         return ((number, msgspec.json.decode(data)) for number, data in self.rows(query) if number in self.wanted)
 
     def warnings(self) -> list[str]:
+        query = "SELECT count(DISTINCT task) FROM task_order JOIN episodes USING (task) WHERE position >= ?"
+        earlier = self._source and self.database.value(query, self._source["first"] + self._source["size"])
         causes = {
+            f"was last run without {earlier} of its tasks, as after an edit or --limit, and still counts them": earlier,
             f"was resumed with changes, so it mixes {len(self.configs)} configurations": self.configs[1:],
             "was sampled until enough episodes passed, which biases its scores": self._source and not self._planned,
             "is a fork, so it counts copied episodes, and its tasks are not independent": "fork" in self.configs[-1],
@@ -132,6 +136,15 @@ def outcomes_of(run: RunLike) -> Iterator[Outcomes]:
     with contextlib.closing(Database(folder_of(run))) as database, store_errors(database.path):
         database.connection.execute("BEGIN")  # one state of a run that may be going on
         yield Outcomes(database)
+
+
+def prompt_start(task: Json) -> str:
+    """To tell a task by, since its id may be a digest."""
+    users = (message.get("content") for message in task.get("messages") or () if message.get("role") == "user")
+    said = task.get("prompt") or next(users, None)
+    if isinstance(said, list):
+        said = " ".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in said)
+    return str(said or "")[:PROMPT_CHARS]
 
 
 def listed(given: T | Sequence[T] | None, kind: type[T], option: str) -> list[T]:
@@ -155,7 +168,7 @@ def chosen(asked: str | Sequence[str] | None, known: list[str], where: str) -> l
 def thresholds(given: float | Mapping[str, float] | None, names: list[str], option: str) -> Mapping[str, float]:
     """By the scores' names. A bare number holds for each."""
     by_name = given if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
-    check_keys(by_name, names, option)
+    chosen([*by_name], names, "this report")
     for number in by_name.values():
         if not (isinstance(number, int | float) and math.isfinite(number)):
             raise UsageError(f"{option} must be a number, or numbers by the scores' names, not {number!r:.80}")

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
@@ -11,7 +10,7 @@ from agent_runtime.evals.comparisons import Comparison, Flip, compare
 from agent_runtime.messages import Json
 from agent_runtime.viewer.episodes import described, place_in
 from agent_runtime.viewer.shelf import Shelf
-from agent_runtime.viewer.table import PAGE, Number, task_excerpt
+from agent_runtime.viewer.table import PAGE, Number
 
 
 class FlipQuery(Struct):
@@ -30,12 +29,7 @@ class FlipQuery(Struct):
 def comparison(shelf: Shelf, query: FlipQuery) -> Json:
     found, name, flips = _flips(shelf, query, stale=False)
     offset = min(query.offset, max(0, len(flips) - 1) // PAGE * PAGE)
-    with shelf.open(query.a) as database:
-        rows = [
-            asdict(flip)
-            | task_excerpt(msgspec.json.decode(database.value("SELECT data FROM tasks WHERE id = ?", flip.task)))
-            for flip in flips[offset : offset + PAGE]
-        ]
+    rows = flips[offset : offset + PAGE]
     scores = [
         asdict(score) | {"name": name, "rose": len(score.rose), "fell": len(score.fell)}
         for name, score in found.scores.items()

@@ -3,13 +3,14 @@
 import array
 import re
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.json import decode
 
 from agent_runtime.errors import UsageError
-from agent_runtime.evals.outcomes import MEASURES
+from agent_runtime.evals.outcomes import MEASURES, prompt_start
 from agent_runtime.messages import Json
 from agent_runtime.runs.database import Database
 from agent_runtime.runs.records import IS_FINISHED
@@ -18,7 +19,6 @@ from agent_runtime.viewer.shelf import Shelf
 Number = Annotated[int, Meta(ge=0, lt=2**62)]
 
 PAGE = 50
-EXCERPT = 200
 _COLUMNS = ("rollout", "status", "stop_reason", "answer", *MEASURES)
 _COMPARISON = re.compile(r"\s*(<=|>=|!=|<|>|=|)\s*(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)(?![\d.-])[\s,]*", re.ASCII)
 _SAID = """number IN (
@@ -71,32 +71,23 @@ def selected(shelf: Shelf, run: str, selection: Selection, *, stale: bool) -> Se
             USING (task) WHERE {conditions} ORDER BY {", ".join(order)})"""
         with shelf.open(run) as database:
             database.connection.create_function("folded", 1, lambda text: str(text or "").lower(), deterministic=True)
-            return array.array("q", msgspec.json.decode(database.connection.execute(query, values).fetchone()[0]))
+            return array.array("q", decode(database.connection.execute(query, values).fetchone()[0]))
 
     key = tuple(getattr(selection, name) for name in Selection.__struct_fields__)
     return shelf.remember(("selected", key), [run], work, stale=stale)
 
 
 def rows(database: Database, numbers: Sequence[int]) -> list[Json]:
-    query = f"""SELECT data, {", ".join(_COLUMNS)},
+    query = f"""SELECT tasks.id, data, {", ".join(_COLUMNS)},
             (SELECT json_group_object(name, value) FROM scores
                 WHERE episode = ?1 AND (abs(value) < 1e308 OR error IS NOT NULL))
         FROM episodes JOIN tasks ON tasks.number = task WHERE episodes.number = ?1"""
     return [
-        {"number": number, "scores": msgspec.json.decode(scores)}
+        {"number": number, "task": id, "prompt": prompt_start(decode(task)), "scores": decode(scores)}
         | dict(zip(_COLUMNS, values, strict=True))
-        | task_excerpt(msgspec.json.decode(task))
         for number in numbers
-        for task, *values, scores in database.connection.execute(query, (number,))
+        for id, task, *values, scores in database.connection.execute(query, (number,))
     ]
-
-
-def task_excerpt(task: Json) -> Json:
-    users = (message.get("content") for message in task.get("messages") or () if message.get("role") == "user")
-    said: Any = task.get("prompt") or next(users, None)
-    if isinstance(said, list):
-        said = " ".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in said)
-    return {"task": str(task["id"]), "prompt": str(said or "")[:EXCERPT]}
 
 
 def _conditions(selection: Selection, values: dict[str, object]) -> Iterator[str]:
