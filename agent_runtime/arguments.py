@@ -30,7 +30,7 @@ def read_json(text: str) -> tuple[list[Any], tuple[str, ...]]:
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep") from None
     if text.count("{") + text.count("[") > MAX_DEPTH:
-        _check_depth(values)
+        check_depth(values)
     return values, repairs
 
 
@@ -46,7 +46,7 @@ def _read_flawed(text: str) -> tuple[list[Any], tuple[str, ...]]:
         end = json.JSONDecoder().raw_decode(text, position)[1]
         values.append(msgspec.json.decode(text[position:end]))  # stricter: no NaN, no lone surrogates
         position = _SPACE.match(text, end).end()  # type: ignore[union-attr]
-    _check_depth(values)
+    check_depth(values)
     return values, tuple(repairs)
 
 
@@ -100,7 +100,7 @@ def _as_json(token: str) -> tuple[str, str | None]:
     return token, None
 
 
-def _check_depth(level: list[Any]) -> None:
+def check_depth(level: list[Any]) -> None:
     for _ in range(MAX_DEPTH + 1):
         containers = [value for value in level if isinstance(value, dict | list)]
         if not containers:

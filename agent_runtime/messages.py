@@ -128,7 +128,14 @@ class Setup:
     """The model, parameters and tools of a request. Turns share one, and a stored turn holds only its `id`."""
 
     def __init__(
-        self, *, model: str, protocol: str, dialect: str | None, params: Json, tools: Sequence[ToolSpec], id: str = ""
+        self,
+        *,
+        model: str | None,
+        protocol: str,
+        dialect: str | None,
+        params: Json,
+        tools: Sequence[ToolSpec],
+        id: str = "",
     ):
         self.model = model
         self.protocol = protocol

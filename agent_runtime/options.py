@@ -3,7 +3,11 @@
 import difflib
 import functools
 import importlib
+import io
+import math
+import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, get_type_hints
 
@@ -13,6 +17,7 @@ from agent_runtime.errors import UsageError
 
 T = TypeVar("T")
 
+_KINDS = {int: "a whole number", str: "text", bool: "True or False", Mapping: "a mapping, such as a dict"}
 _fields_of: Callable[[type], Iterable[str]] = functools.cache(get_type_hints)
 
 
@@ -58,10 +63,35 @@ def score_bounds(given: list[str] | None, flag: str) -> float | dict[str, float]
         raise UsageError(f"{flag} takes one number, or NAME=NUMBER for each score that counts") from None
 
 
+def bounds_by_name(given: object, names: Iterable[str], option: str) -> dict[str, float]:
+    """A bare number holds for each of `names`."""
+    bounds = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
+    for number in bounds.values():
+        if not isinstance(number, int | float) or not math.isfinite(number):
+            raise UsageError(f"{option} must be a number, or numbers by the scores' names, not {number!r:.80}")
+    return bounds
+
+
 def check_types(kind: type, **values: object) -> None:
     for name, value in values.items():
         if value is not None and not isinstance(value, kind):
-            raise UsageError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}")
+            raise UsageError(f"{name} must be {_KINDS.get(kind) or f'of the type {kind.__name__}'}, not {value!r:.80}")
+
+
+def check_functions(**values: object) -> None:
+    for name, value in values.items():
+        if value is not None and not callable(value):
+            raise UsageError(f"{name} must be a function, not {value!r:.80}")
+
+
+def as_path(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} must be a path, not {value!r:.80}")
+    return Path(value)
+
+
+def one_or_several(value: object) -> list[Any]:
+    return [*value] if isinstance(value, Iterable) and not isinstance(value, str | Mapping | io.IOBase) else [value]
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,5 +112,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(
-            f"this needs {error.name}, from the extra {extra!r}. In the project's folder, run: pip install '.[{extra}]'"
+            f"this needs {error.name}, from the extra {extra!r}. Run pip install '.[{extra}]' in the project's folder, "
+            "or with the wheel's path in place of the dot"
         ) from None

@@ -90,7 +90,7 @@ def test_batch_then_export(server, tmp_path):
         ("run hi --model openai:gpt-5 --tools nope.py", "nope.py"),
         ("run hi --model openai:gpt-5 --image nope.png", "nope.png"),
         ("run hi --model openai:gpt-5 --extra-body [1]", "JSON object"),
-        ("run hi --model openai:gpt-5 --max-turns 0", "max_turns"),
+        ("run hi --model openai:gpt-5 --max-turns 0", "--max-turns must"),
         ("run hi --model openai:gpt-5 --reasoning lots", "reasoning"),
         ("run hi --model openai:gpt-5 --prices 1", "--prices"),
         ("run hi --model openai:gpt-5 --dialect hermez", "Did you mean 'hermes'"),

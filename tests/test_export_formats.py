@@ -386,7 +386,7 @@ def test_the_command_says_what_is_missing(tmp_path, capsys):
 
 
 def test_a_run_and_a_file_are_paths(tmp_path):
-    with pytest.raises(UsageError, match=r"run, unless it is a Run, must be a path, not \[\]"):
+    with pytest.raises(UsageError, match=r"a run is a Run, or the path of its folder, not \[\]"):
         export_run([], out=tmp_path / "a.jsonl")
     with pytest.raises(UsageError, match="out must be a path, not None"):
         export_run(stored(tmp_path, PARALLEL), out=None)

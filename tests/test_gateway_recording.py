@@ -198,7 +198,7 @@ async def test_documents_are_kept_and_tell_conversations_apart(server, tmp_path)
         for document in documents:
             await gateway.ask("messages", [user([document])])
     assert [episode.messages[0].native.data["content"][0] for episode in Run(tmp_path)] == documents
-    report = export_run(tmp_path, tmp_path / "rows.jsonl", format="messages")
+    report = export_run(tmp_path, out=tmp_path / "rows.jsonl", format="messages")
     assert (report["kept"], report["refused"]) == (0, {"content that no format holds": 2})
 
 
@@ -208,7 +208,7 @@ async def test_an_export_refuses_a_reply_that_used_the_providers_own_tool(server
         {"type": "message", "content": [block, {"type": "text", "text": "Found."}], "stop_reason": "end_turn"}
     ]
     run = await run_batch(model_at(server, "messages"), ["Look."], out=tmp_path)
-    assert export_run(run, tmp_path / "rows.jsonl", format="transcript")["kept"] == kept
+    assert export_run(run, out=tmp_path / "rows.jsonl", format="transcript")["kept"] == kept
 
 
 async def test_a_reply_that_cannot_be_stored_still_reaches_the_client(tmp_path, monkeypatch):

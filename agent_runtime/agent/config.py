@@ -20,7 +20,7 @@ from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
 from agent_runtime.models.params import Params
 from agent_runtime.models.profiles import NO_MODEL
-from agent_runtime.options import check_keys, convert, merge, suggestion
+from agent_runtime.options import as_path, check_keys, convert, merge, suggestion, without_none
 from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.loading import import_file, is_tool_file
 from agent_runtime.registry.tool import Tool
@@ -55,8 +55,11 @@ class Config:
 
     def __init__(self, path: str | Path | None = None) -> None:
         self._where = str(path or "config")
-        self._folder = Path(path).resolve().parent if path else Path()
-        self._file = file = convert(_read_toml(Path(path)) if path else {}, _File, self._where)
+        self._folder = as_path(path, "a config").resolve().parent if path else Path()
+        settings = _read_toml(Path(path)) if path else {}
+        if isinstance(settings.get("model"), dict):
+            raise UsageError(f"{path}: a model's table is [models.NAME]; `model` only names the one to use")
+        self._file = file = convert(settings, _File, self._where)
         check_keys(file.defaults, _MODEL_KEYS - {"name", "fallbacks"}, f"{path}, [defaults]")
         convert(file.limits, _Limits, f"{path}, [limits]")
         convert(file.context, ViewRules, f"{path}, [context]")
@@ -72,7 +75,7 @@ class Config:
         only = self.model_names[0] if len(self.model_names) == 1 else None
         if not (name := name or self._file.model or only):
             raise UsageError(
-                f"no model is chosen. {suggestion('', self.model_names)}" if self.model_names else NO_MODEL
+                f"name a model, as with --model. {suggestion('', self.model_names)}" if self.model_names else NO_MODEL
             )
         return self._model(name, options, ())
 
@@ -97,8 +100,18 @@ class Config:
         try:
             return Model(**settings)
         except UsageError as error:
+            if options.keys() - {"base_url"} and not self._is_the_files_fault(name, options, error):
+                raise
             place = f"[models.{name}]" if name in known else "with its [defaults]" if self._file.defaults else ""
             raise UsageError(f"{self._where}, {place}: {error}" if place else str(error)) from None
+
+    def _is_the_files_fault(self, name: str, options: Mapping[str, Any], error: UsageError) -> bool:
+        """Whether it also arises with no flag but the address, which a model may need to exist at all."""
+        try:
+            self._model(name, without_none({"base_url": options.get("base_url")}), ())
+        except UsageError as alone:
+            return str(alone).endswith(str(error))
+        return False
 
     def _from_file(self, settings: Json) -> Json:
         """With `${VARIABLE}` in headers filled in, and a template's path taken from the file's folder."""

@@ -1,12 +1,13 @@
 """The steps of an episode's log, beside its messages."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
 from agent_runtime.messages import Message, Turn, Usage
 
 Status = Literal["running", "completed", "limit", "failed"]
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class ToolStarted(Struct, frozen=True, tag="tool_started"):

@@ -2,7 +2,6 @@
 
 import gc
 import keyword
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,8 +9,9 @@ from importlib.metadata import version
 
 import cyclopts
 
-from agent_runtime.cli.terminal import say
-from agent_runtime.errors import AgentRuntimeError, ParameterWarning, UsageError
+from agent_runtime.cli.mistakes import explained, refuse_fractions
+from agent_runtime.cli.terminal import discard, say
+from agent_runtime.errors import AgentRuntimeError, ModelError, ParameterWarning
 
 app = cyclopts.App(
     name="agent-runtime",
@@ -47,26 +47,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _status_of(arguments: Sequence[str] | None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
-        status = command(*bound.args, **bound.kwargs)
-        sys.stdout.flush()
-        return int(status or 0)
-    except (cyclopts.CycloptsError, UsageError) as error:
-        say(f"error: {error}", "red")
-        return 2
-    except UnicodeError as error:
-        say(f"error: an argument or the input is not UTF-8 text: {error}", "red")
-        return 2
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)
+        refuse_fractions(app, words)
+        return int(command(*bound.args, **bound.kwargs) or 0)
+    except BrokenPipeError:  # a reader of rows has had enough
+        discard(sys.stdout)
         return 0
-    except OSError as error:
-        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}", "red")
-        return 2 if error.filename else 1
-    except AgentRuntimeError as error:
-        say(f"error: {error}", "red")
-        return 1
+    except (cyclopts.CycloptsError, AgentRuntimeError, UnicodeError, OSError) as error:
+        say(f"error: {explained(error, words)}", "red")
+        is_breakdown = isinstance(error, ModelError) or (isinstance(error, OSError) and not error.filename)
+        return 1 if is_breakdown else 2
     except KeyboardInterrupt:
         say("interrupted")
         return 130

@@ -8,6 +8,7 @@ from agent_runtime.cli.flags import AgentFlags, ModelFlags
 from agent_runtime.cli.jobs import run_job
 from agent_runtime.cli.progress import ProgressDisplay
 from agent_runtime.cli.run import show_request
+from agent_runtime.cli.terminal import say
 from agent_runtime.errors import UsageError
 from agent_runtime.options import score_bounds
 from agent_runtime.runs.batch import Batch, BatchOptions
@@ -73,4 +74,7 @@ def batch(
             task = work.first_task()
             agent, params = work.agents.for_task(task)
             return show_request(agent, task.get("messages") or task["prompt"], work.agents.files_of(task), **params)
-        return run_job(work, out, display)
+        status = run_job(work, out, display, again=None if replay else "the same command again")
+        if not running.limit and (count := work.earlier_tasks()):
+            say(f"Tasks in {out} that {tasks} no longer has: {count:,}. Reports and exports count them too.", "yellow")
+        return status

@@ -19,8 +19,6 @@ from agent_runtime.runs.progress import DEFAULT_CONCURRENCY
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.loading import Scorer, load_scorers
 
-MAX_RUBRIC_BYTES = 2**20
-
 
 @Parameter(name="*", group=Group("Scoring", sort_key=0.5))
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +43,7 @@ class ScoreFlags:
     def build(self, config: Path | None, judge_model: Callable[[], Model] | None = None) -> dict[str, Scorer]:
         def judge() -> Judge:
             model = judge_model() if judge_model else self._judge_model(config)
-            return Judge(model, rubric=self._rubric(), transcript=self.judge_transcript)
+            return Judge(model, rubric=self.rubric, transcript=self.judge_transcript)
 
         scorers = load_scorers(self.score or (), judge)
         for_judge = self.judge_model or self.judge_base_url or self.rubric or self.judge_transcript
@@ -61,14 +59,6 @@ class ScoreFlags:
         except UsageError as error:
             raise UsageError(f"--judge-model: {str(error).replace('--base-url', '--judge-base-url')}") from None
 
-    def _rubric(self) -> str | None:
-        if self.rubric and self.rubric.stat().st_size > MAX_RUBRIC_BYTES:
-            raise UsageError(f"{self.rubric} is larger than the limit for a rubric, 1 MiB")
-        try:
-            return self.rubric.read_text(encoding="utf-8-sig") if self.rubric else None
-        except UnicodeError:
-            raise UsageError(f"{self.rubric} is not UTF-8 text; save it as UTF-8") from None
-
 
 @Parameter(name="*", group=Group("Running", sort_key=0))
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +66,7 @@ class RunningFlags:
     """How many episodes run, and where.
 
     Args:
-        rollouts: Episodes for each task.
+        rollouts: Episodes to sample for each task.
         limit: Take only the first tasks.
         concurrency: Episodes in flight, over all workers.
         workers: Run the episodes in this many processes, or Ray actors.

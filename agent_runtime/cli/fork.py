@@ -27,7 +27,8 @@ def fork(
     model: ModelFlags = ModelFlags(),
     loop: AgentFlags = AgentFlags(),
 ) -> int:
-    """Sample stored episodes again from a given turn. Each becomes a task, with its copy as rollout 0.
+    """Sample stored episodes again from a given turn. Each becomes a task, with its copy as rollout 0 and
+    --rollouts new ones. Give the model and the tools again.
 
     Args:
         folder: The run to fork.

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from agent_runtime.cli.progress import ProgressDisplay
+from agent_runtime.cli.progress import ProgressDisplay, used
 from agent_runtime.cli.terminal import run_async, say
 from agent_runtime.runs.coordinator import GRACE_SECONDS
 from agent_runtime.runs.progress import dollars
 from agent_runtime.runs.run import BatchStopped, Run
+
+_STATUS_WORDS = {"limit": "at a limit", "running": "unfinished"}
 
 
 class Job(Protocol):
@@ -22,9 +24,9 @@ class Job(Protocol):
     def interrupt(self) -> bool: ...
 
 
-def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str = "the same command again") -> int:
-    """Returns the exit status."""
-    resume = f"Every finished step is stored in {out}. To resume, run {again}."
+def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str | None = "the same command again") -> int:
+    """Returns the exit status. `again` is how to go on, if there is a way."""
+    resume = f"Every finished step is stored in {out}." + (f" To resume, run {again}." if again else "")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for _ in job.load():
@@ -42,14 +44,15 @@ def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str = "the 
     assert last
     if not display.quiet:
         say(_summary(run) + (f" · {last.accepted:,} accepted" if last.accept_until else ""))
-        if means := _means(run):
-            say(f"{means}\nFor intervals and more: agent-runtime report {out}")
+        if scores := _scores(run):
+            say(f"{scores}\nNext: agent-runtime report {out} for intervals, or view {out} for each episode")
     if last.failed:
         first = next(run.episodes(status="failed"))
-        advice = "" if run.config.get("replay") or last.accept_until else " The same command again continues them."
+        advice = " The same command again continues them." if again and not last.accept_until else ""
         say(f"{last.failed:,} failed.{advice} The first: {first.error}", "red")
     if last.score_errors:
-        say(f"Scorer errors: {last.score_errors:,}. To try those again, run {again}.", "red")
+        advice = f" Once the cause is mended, run {again}." if again else ""
+        say(f"Scorer errors: {last.score_errors:,}.{advice}", "red")
     return int(bool(last.failed or last.score_errors))
 
 
@@ -75,18 +78,19 @@ async def _until_stopped(job: Job) -> Run:
 
 
 def _summary(run: Run) -> str:
-    names = {"completed": "completed", "limit": "at a limit", "failed": "failed", "running": "unfinished"}
-    counts, usage = run.counts, run.usage
-    facts = [f"{counts[status]:,} {name}" for status, name in names.items() if counts[status]]  # type: ignore[index]
-    if usage.input_tokens is not None:
-        facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
-    if usage.cost is not None:
-        facts.append(dollars(usage.cost))
-    if (hits := run.cache_hits) + (misses := run.cache_misses):
-        facts.append(f"tool cache: {hits:,} hits, {misses:,} misses")
-    return " · ".join(facts)
+    facts = [f"{count:,} {_STATUS_WORDS.get(status, status)}" for status, count in run.counts.items() if count]
+    if run.config.get("replay"):
+        return " · ".join([*facts, "replayed, at no cost"])
+    return " · ".join([*facts, *used(run.usage, run.cache_hits, run.cache_misses)])
 
 
-def _means(run: Run) -> str:
+def _scores(run: Run) -> str:
     with run._open() as database:
-        return " · ".join(f"{name}: {mean:.3f} over {count:,}" for name, mean, count in database.mean_scores())
+        means, finished, cost = database.mean_scores(), database.finished(), database.scoring_cost()
+    facts = [
+        f"{name}: {mean:.3f} over {count:,}" + f" of {finished:,}, the others have no score" * (count < finished)
+        if mean is not None
+        else f"{name}: no episode has a score"
+        for name, mean, count in means
+    ]
+    return " · ".join([*facts, f"scoring cost {dollars(cost)}"] if cost else facts)

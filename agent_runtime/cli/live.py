@@ -2,6 +2,7 @@
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.journal import Event, Finished
+from agent_runtime.cli.progress import used
 from agent_runtime.cli.terminal import say
 from agent_runtime.dialects.base import to_json
 from agent_runtime.events import MessageAdded, ReasoningDelta, Restarted, TextDelta
@@ -65,12 +66,5 @@ class LiveTranscript:
 
 
 def _summary(episode: Episode) -> str:
-    usage = episode.usage
     facts = [episode.status, f"{episode.turns} turn{'s' * (episode.turns != 1)}", f"{episode.seconds:.1f} s"]
-    if usage.input_tokens is not None:
-        facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out")
-    if usage.cost is not None:
-        facts.append(f"${usage.cost:.4f}")
-    if episode.cache_hits + episode.cache_misses:
-        facts.append(f"tool cache: {episode.cache_hits:,} hits, {episode.cache_misses:,} misses")
-    return " · ".join(facts)
+    return " · ".join([*facts, *used(episode.usage, episode.cache_hits, episode.cache_misses)])

@@ -1,15 +1,27 @@
 """A batch's progress: a live bar in a terminal, and a plain line now and then anywhere else."""
 
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agent_runtime.cli.terminal import console, say
-from agent_runtime.runs.progress import Progress
+from agent_runtime.messages import Usage
+from agent_runtime.runs.progress import Progress, dollars
 
 if TYPE_CHECKING:
     from rich.live import Live
 
 LINE_SECONDS = 10.0
+
+
+def used(usage: Usage, cache_hits: int, cache_misses: int) -> Iterator[str]:
+    """The facts that close an episode or a run."""
+    if usage.input_tokens is not None:
+        yield f"{usage.input_tokens:,} tokens in, {usage.output_tokens or 0:,} out"
+    if usage.cost is not None:
+        yield dollars(usage.cost)
+    if cache_hits + cache_misses:
+        yield f"tool cache: {cache_hits:,} hits, {cache_misses:,} misses"
 
 
 class ProgressDisplay:

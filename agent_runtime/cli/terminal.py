@@ -2,10 +2,11 @@
 
 import asyncio
 import functools
+import os
 import re
 import sys
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -24,11 +25,20 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
+def discard(stream: IO[str]) -> None:
+    """For a pipe whose reader has gone, as after `| head`. The command goes on, so its exit status still holds."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 @functools.cache
 def console(*, stderr: bool = True) -> "Console":
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    class Lasting(Console):
+        def on_broken_pipe(self) -> None:
+            discard(self.file)
+
+    return Lasting(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def say(text: str, style: str | None = None, *, end: str = "\n") -> None:
@@ -37,7 +47,11 @@ def say(text: str, style: str | None = None, *, end: str = "\n") -> None:
 
 def emit(text: str) -> None:
     """A line of the command's result: exact in a pipe, escaped in a terminal."""
-    sys.stdout.buffer.write((plain(text) if sys.stdout.isatty() else text).encode() + b"\n")
+    try:
+        sys.stdout.buffer.write((plain(text) if sys.stdout.isatty() else text).encode() + b"\n")
+        sys.stdout.flush()
+    except BrokenPipeError:
+        discard(sys.stdout)
 
 
 def emit_json(value: object, *, indent: int = 0) -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, chosen, outcomes_of, prompt_start
 from agent_runtime.evals.statistics import DIGITS, Bounds, Estimate, estimate, mean, p_value, rounded
-from agent_runtime.runs.changes import _differences
+from agent_runtime.runs.changes import each_difference
 from agent_runtime.runs.run import RunLike
 
 
@@ -102,7 +102,7 @@ def compare(a: RunLike, b: RunLike, *, score: str | Sequence[str] | None = None)
                 for name, values in used_a.items()
                 if values or used_b[name]
             },
-            config_changes=[line.strip() for line in _differences(config_a, config_b, ())],
+            config_changes=[line.strip() for line in each_difference(config_a, config_b)],
             warnings=warnings,
         )
 

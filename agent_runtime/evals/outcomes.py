@@ -12,7 +12,7 @@ from msgspec import Struct
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.statistics import UNIT, Bounds
 from agent_runtime.messages import Json
-from agent_runtime.options import suggestion
+from agent_runtime.options import bounds_by_name, suggestion
 from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.run import RunLike, folder_of
@@ -166,10 +166,6 @@ def chosen(asked: str | Sequence[str] | None, known: list[str], where: str) -> l
 
 
 def thresholds(given: float | Mapping[str, float] | None, names: list[str], option: str) -> Mapping[str, float]:
-    """By the scores' names. A bare number holds for each."""
-    by_name = given if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
+    by_name = bounds_by_name(given, names, option)
     chosen([*by_name], names, "this report")
-    for number in by_name.values():
-        if not (isinstance(number, int | float) and math.isfinite(number)):
-            raise UsageError(f"{option} must be a number, or numbers by the scores' names, not {number!r:.80}")
     return by_name

@@ -17,7 +17,7 @@ class ChatCodec(Codec):
         if first.role == "assistant":
             return [self._assistant(first)]
         if first.role != "tool":
-            return [with_own({"role": first.role, "content": _content(first.content)}, first)]
+            return [with_own({"role": first.role, "content": chat_content(first.content)}, first)]
         items: list[Json] = []
         shown: list[Text | Image] = []
         for result in group:
@@ -27,7 +27,7 @@ class ChatCodec(Codec):
                 shown += [Text(f"Returned by {result.name}:"), *images]
         if shown:  # a tool message can hold only text
             items += [self._assistant(BRIDGE)] if self.profile.refuses_user_after_tool else []
-            items.append({"role": "user", "content": _content(tuple(shown))})
+            items.append({"role": "user", "content": chat_content(tuple(shown))})
         return items
 
     def _assistant(self, message: Message) -> Json:
@@ -76,7 +76,7 @@ class ChatCodec(Codec):
         return {"response_format": {"type": kind} | ({kind: rest} if rest else {})}
 
 
-def _content(content: Content) -> str | list[Json]:
+def chat_content(content: Content) -> str | list[Json]:
     if isinstance(content, str):
         return content
     return [

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import io
 import itertools
 import math
 import os
@@ -15,13 +16,14 @@ from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
-from agent_runtime.options import check_keys, check_positive, check_types
+from agent_runtime.options import as_path, check_functions, check_keys, check_positive, check_types, without_none
 from agent_runtime.runs.changes import differences, run_config
 from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
 from agent_runtime.runs.jsonl import JsonlFile
 from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, reporting
 from agent_runtime.runs.quota import Goal, Quota
+from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.replay import Recording
 from agent_runtime.runs.run import BatchStopped, Run
 from agent_runtime.runs.scoring import Scoring
@@ -77,7 +79,7 @@ async def run_batch(
 
     A failed episode is a record like any other. Raises BatchStopped if the run stops with episodes left.
     """
-    with contextlib.closing(Batch(agent, tasks, Path(out), options)) as batch:
+    with contextlib.closing(Batch(agent, tasks, as_path(out, "out"), options)) as batch:
         for _ in batch.load():
             await asyncio.sleep(0)
         return await batch.run()
@@ -86,25 +88,49 @@ async def run_batch(
 def run_batch_sync(
     agent: AgentSource | Model | str, tasks: Tasks, *, out: str | os.PathLike[str], **options: Unpack[BatchOptions]
 ) -> Run:
-    with contextlib.closing(Batch(agent, tasks, Path(out), options)) as batch:
+    with contextlib.closing(Batch(agent, tasks, as_path(out, "out"), options)) as batch:
         for _ in batch.load():  # here, as the user's iterable may belong to this thread
             pass
         return run_sync(batch.run())
 
 
+def _check_options(options: Mapping[str, Any]) -> None:
+    def given(*names: str) -> dict[str, Any]:
+        return without_none({name: options.get(name) for name in names})
+
+    check_keys(options, BatchOptions.__annotations__, "run_batch")
+    check_types(int, **given(*_COUNTS))
+    check_positive(**given(*_COUNTS, "max_run_cost"), outage_wait=options.get("outage_wait") or None)
+    check_types(str, **given("ray", "prompt_template", "encoding"))
+    check_types(Mapping, **given("models", "fields"))
+    check_functions(**given("on_progress"))
+    for name, path in given("jsonl", "replay").items():
+        as_path(path, name)
+
+
+def _check_tasks(tasks: object) -> None:
+    if isinstance(tasks, str | os.PathLike):
+        if not os.path.exists(tasks):
+            hint = "; for one prompt, pass a list of it, or use `run`" if " " in str(tasks) else ""
+            raise UsageError(f"{tasks!s:.200}: no such file of tasks{hint}")
+    elif isinstance(tasks, io.IOBase):
+        raise UsageError("pass the task file's path, and not the open file")
+    elif isinstance(tasks, Mapping) or hasattr(tasks, "iloc"):
+        raise UsageError("iterating this gives names, not rows; pass a list of rows, such as df.to_dict('records')")
+    elif not (isinstance(tasks, Iterable) or hasattr(tasks, "__getitem__")):
+        raise UsageError(f"tasks must be a file's path, or rows, not {tasks!r:.80}")
+
+
 class Batch:
     def __init__(self, source: AgentSource | Model | str, tasks: Tasks, folder: Path, options: BatchOptions) -> None:
-        check_keys(options, BatchOptions.__annotations__, "run_batch")
-        counts: dict[str, Any] = {name: options.get(name) for name in _COUNTS}
-        check_types(int, **counts)
-        check_positive(**counts, max_run_cost=options.get("max_run_cost"))
+        _check_options(options)
+        _check_tasks(tasks)
         wait = options.get("outage_wait")
-        check_positive(outage_wait=wait or None)
         self._longest_outage = DEFAULT_OUTAGE_WAIT if wait is None else wait
         self._source = Agent(source) if isinstance(source, Model | str) else source
         agent = self._source() if callable(self._source) else self._source
         if not isinstance(agent, Agent):
-            raise UsageError(f"run_batch takes an agent, a model, or a function that returns an agent, not {agent!r}")
+            raise UsageError(f"expected an agent, a model, or a function that returns an agent, not {agent!r:.80}")
         beside = attachments_folder(Path(tasks)) if isinstance(tasks, str | os.PathLike) else Path()
         folders = Folders(beside.absolute(), folder.absolute() / WORKSPACES)
         self.agents = TaskAgents(agent, (options.get("models") or {}).get, folders)
@@ -139,13 +165,13 @@ class Batch:
             if cache := member._tool_cache:
                 cache._check()
         config = self._config()
-        if isinstance(self._tasks, str | os.PathLike):
-            os.stat(self._tasks)  # before a folder is made for nothing
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():
             if self.agents.recording and store.value("SELECT 1 FROM episodes LIMIT 1"):
                 raise UsageError(f"a replay needs a new folder: the episodes in {self._folder} would not be checked")
             configs = store.configs_for(config)
+            if self._is_a_false_start(configs[-1], config):
+                configs = [config]
             store.set_setting("configs", [*configs, config] if self._accept(configs[-1], config) else configs)
             cap = options.get("max_run_cost") or store.setting("max_run_cost")
             self._cap = cap if cap and math.isfinite(cap) else None
@@ -181,12 +207,19 @@ class Batch:
         if self.scorers:
             self._scoring.prepare(self._resources, capped=bool(self._cap))
 
+    def _is_a_false_start(self, old: Json, new: Json) -> bool:
+        """Whether no model has replied yet, as after a mistyped name, and the stored openings still fit."""
+        used = f"SELECT 1 FROM episodes WHERE turns OR input_tokens OR {IS_FINISHED} LIMIT 1"
+        same_opening = all(old.get(key) == new.get(key) for key in ("system", "prompt_template"))
+        return same_opening and not self._store.value(used)
+
     def _accept(self, old: Json, new: Json) -> bool:
         """Whether the settings have changed. Raises if they may not."""
         if (changes := differences(old, new)) and not self._options.get("allow_changes"):
             raise UsageError(
                 f"{self._folder} holds a run with other settings:\n{changes}\n"
-                "Use a new folder, or pass --allow-changes to go on with the new ones."
+                "Use a new folder for the new ones. --allow-changes goes on with them in this one, "
+                f"but runs no finished episode again ({self._store.finished():,} are)."
             )
         return bool(changes)
 
@@ -223,8 +256,6 @@ class Batch:
     def _rows(self) -> Rows:
         if isinstance(self._tasks, str | os.PathLike):
             return read_rows(Path(self._tasks), self._reader.columns, self._options.get("encoding"))
-        if isinstance(self._tasks, Mapping) or hasattr(self._tasks, "iloc"):
-            raise UsageError("iterating this gives names, not rows; pass a list of rows, such as df.to_dict('records')")
         return numbered(self._tasks, "task")
 
     @contextlib.contextmanager
@@ -234,6 +265,11 @@ class Batch:
         except UsageError as error:
             is_file = isinstance(self._tasks, str | os.PathLike)
             raise UsageError(f"{self._tasks}: {error}" if is_file else str(error)) from None
+
+    def earlier_tasks(self) -> int:
+        """How many tasks with episodes only earlier starts were given. Reports and exports count them too."""
+        query = "SELECT count(*) FROM task_order WHERE position >= ? AND task IN (SELECT task FROM episodes)"
+        return int(self._store.value(query, self._list.end))
 
     def interrupt(self) -> bool:
         """Asks for a stop that waits briefly for replies in flight. False if none can be in flight yet."""

@@ -36,15 +36,15 @@ def run_config(agent: Agent, prompt_template: str | None) -> Json:
 
 
 def differences(old: Json, new: Json) -> str:
-    lines = list(_differences(old, new, ()))
+    lines = list(each_difference(old, new))
     more = [f"  and {len(lines) - MAX_SHOWN} more"] if len(lines) > MAX_SHOWN else []
     return "\n".join(lines[:MAX_SHOWN] + more)
 
 
-def _differences(old: Any, new: Any, path: tuple[str, ...]) -> Iterator[str]:
+def each_difference(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in {**old, **new}:
-            yield from _differences(old.get(key), new.get(key), (*path, key))
+            yield from each_difference(old.get(key), new.get(key), (*path, key))
     elif old != new:
         texts = ["(none)" if value is None else msgspec.json.encode(value).decode() for value in (old, new)]
         same = next((n for n, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), 0)

@@ -58,13 +58,22 @@ def score_row(episode: int, head: int, name: str, score: Score) -> tuple[object,
     return episode, head, name, score.value, cost, score.error, usage, score.explanation
 
 
+def _why_no_run(folder: Path) -> str:
+    if folder.name == FILE_NAME:
+        return f"name the run's folder, {folder.parent}, and not its {FILE_NAME}"
+    if not folder.is_dir():
+        return f"{folder} is not a run's folder: {'it is a file' if folder.exists() else 'there is no such folder'}"
+    inside = ", ".join(sorted(str(store.parent) for store in folder.glob(f"*/{FILE_NAME}"))[:5])
+    return f"{folder} is not a run's folder: it has no {FILE_NAME}" + (f". Runs in it: {inside}" if inside else "")
+
+
 class Database:
     """Each query is its own short transaction, so a slow reader never holds back the writer's checkpoints."""
 
     def __init__(self, folder: Path, *, writable: bool = False) -> None:
         self.path = folder / FILE_NAME
         if not (writable or self.path.is_file()):
-            raise UsageError(f"{folder} is not a run's folder: it has no {FILE_NAME}")
+            raise UsageError(_why_no_run(folder))
         self.connection = connect(
             self.path, kind="a run's store", application_id=APPLICATION_ID, version=FORMAT_VERSION, create=writable
         )
@@ -101,18 +110,21 @@ class Database:
 
     def cost(self) -> float | None:
         """Of the episodes and of scoring them."""
-        return (self.usage() + Usage(cost=self.value("SELECT sum(cost) FROM scores"))).cost
+        return (self.usage() + Usage(cost=self.scoring_cost())).cost
 
-    def finished(self, *, before: float, rollouts: float = math.inf) -> int:
+    def scoring_cost(self) -> float | None:
+        cost: float | None = self.value("SELECT sum(cost) FROM scores")
+        return cost
+
+    def finished(self, *, before: float = math.inf, rollouts: float = math.inf) -> int:
         """How many episodes are finished, of the tasks before a position and of their first rollouts."""
         query = f"""SELECT count(*) FROM task_order CROSS JOIN episodes USING (task)
             WHERE position < ? AND rollout < ? AND {IS_FINISHED}"""
         return int(self.value(query, before, rollouts))
 
-    def mean_scores(self) -> list[tuple[str, float, int]]:
-        """Each score's name, its mean, and how many episodes have it."""
-        query = "SELECT name, avg(value), count(value) FROM scores GROUP BY name HAVING count(value)"
-        return self.connection.execute(query).fetchall()
+    def mean_scores(self) -> list[tuple[str, float | None, int]]:
+        """Each score's name, its mean, and how many episodes have a value for it."""
+        return self.connection.execute("SELECT name, avg(value), count(value) FROM scores GROUP BY name").fetchall()
 
     def episode(self, number: int) -> Episode:
         [(id, task, rollout, head, model, tools, seconds, metadata)] = self.connection.execute(

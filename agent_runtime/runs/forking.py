@@ -19,7 +19,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, to_plain
 from agent_runtime.models.inputs import as_messages
 from agent_runtime.models.model import Model
-from agent_runtime.options import check_keys, check_types
+from agent_runtime.options import as_path, check_keys, check_types, one_or_several
 from agent_runtime.registry.tool import Tool
 from agent_runtime.runs.batch import Batch, RunningOptions
 from agent_runtime.runs.changes import differences
@@ -48,7 +48,7 @@ async def fork_run(
     **options: Unpack[ForkOptions],
 ) -> Run:
     """Makes a task of each finished episode: rollout 0 is its copy, and the others go on from just before `turn`."""
-    with contextlib.closing(Fork(agent, run, Path(out), turn, options)) as fork:
+    with contextlib.closing(Fork(agent, run, as_path(out, "out"), turn, options)) as fork:
         for _ in fork.load():
             await asyncio.sleep(0)
         return await fork.run()
@@ -80,8 +80,7 @@ class Fork(Batch):
             raise UsageError("a fork needs a folder of its own")
         self._original = self._resources.enter_context(contextlib.closing(Database(folder)))
         self._turn, self._allow_lost_state = turn, options.get("allow_lost_state", False)
-        chosen = options.get("episodes") or ()
-        self._chosen = {chosen} if isinstance(chosen, str) else {*chosen}
+        self._chosen = {*map(str, one_or_several(options.get("episodes") or ()))}
         self._rollouts += 1
         self._encoder = StepEncoder()
         self._to_seed: list[tuple[str, int]] = []  # tasks' ids, and their episodes in the original
@@ -109,7 +108,10 @@ class Fork(Batch):
         with store_errors(self._original.path):
             finished = self._original.connection.execute(query).fetchall()
             if unknown := self._chosen - {id for _, id in finished}:
-                raise UsageError(f"the run has no finished episode with the id {min(unknown)!r}")
+                raise UsageError(
+                    f"the run has no finished episode with the id {min(unknown)!r}; "
+                    "`view` and `export` show episodes' whole ids"
+                )
             for number, id in finished:
                 if self._chosen and id not in self._chosen:
                     continue

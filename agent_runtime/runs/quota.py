@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from agent_runtime.errors import UsageError
-from agent_runtime.options import check_keys
+from agent_runtime.options import bounds_by_name, check_keys
 from agent_runtime.runs.store import Entry, Store
 from agent_runtime.runs.task_list import TaskList
 from agent_runtime.runs.work import Work
@@ -29,10 +29,8 @@ class Goal(NamedTuple):
             return None
         if not scorers:
             raise UsageError("--accept-until needs a --score to tell which episodes pass")
-        thresholds = least if isinstance(least, Mapping) else dict.fromkeys(scorers, 1 if least is None else least)
+        thresholds = bounds_by_name(least if least or least == 0 else 1, scorers, "min_score")
         check_keys(thresholds, scorers, "min_score")
-        if not (thresholds and all(isinstance(n, int | float) and math.isfinite(n) for n in thresholds.values())):
-            raise UsageError(f"min_score must be a number, or numbers by the scores' names, not {least!r}")
         per_task = per_task or math.ceil(wanted / tasks)
         if tasks * min(per_task, rollouts) < wanted:
             flag = "--rollouts" if rollouts < per_task else "--accept-per-task"

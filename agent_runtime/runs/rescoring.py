@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator
 from typing import TypedDict, Unpack
 
 from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import UsageError
-from agent_runtime.options import check_keys, check_positive, check_types
+from agent_runtime.options import check_functions, check_keys, check_positive, check_types
 from agent_runtime.runs.coordinator import GRACE_SECONDS
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, over_cap, reporting
@@ -55,8 +54,10 @@ class ScoreJob:
         check_positive(**counts, max_run_cost=options.get("max_run_cost"))
         if options.get("limit") and options.get("rescore"):
             raise UsageError("--rescore drops the scores of all episodes, so it takes no --limit; try a new name")
-        self._run = run if isinstance(run, Run) else Run(os.fspath(run))
-        self._scorers, self._options = load_scorers(score), options
+        check_functions(on_progress=options.get("on_progress"))
+        self._run, self._scorers, self._options = Run(run), load_scorers(score), options
+        if not self._scorers:
+            raise UsageError("choose a scorer, such as 'exact'")
         self._resources = contextlib.ExitStack()
         self._ended: asyncio.Event | None = None
         self._stopped: tuple[str, str] | None = None

@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agent_runtime.agent.episode import Episode
-from agent_runtime.agent.steps import Status
-from agent_runtime.errors import AgentRuntimeError
+from agent_runtime.agent.steps import STATUSES, Status
+from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Json, Usage
+from agent_runtime.options import suggestion
 from agent_runtime.runs.database import Database, store_errors
 
 
 class Run:
     """The run in a folder, as it is at each call: it can be read while a batch writes to it."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).absolute()
-        Database(Path(folder)).close()
+    def __init__(self, folder: "RunLike") -> None:
+        Database(folder_of(folder)).close()
+        self.folder: Path = folder_of(folder).absolute()
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Database]:
@@ -27,6 +28,11 @@ class Run:
 
     def episodes(self, *, status: Status | None = None) -> Iterator[Episode]:
         """One at a time, in the order of the tasks and then of their rollouts."""
+        if status is not None and status not in STATUSES:
+            raise UsageError(f"{status!r:.80} is no status. {suggestion(str(status), STATUSES)}")
+        return self._episodes(status)
+
+    def _episodes(self, status: Status | None) -> Iterator[Episode]:
         query = """SELECT number FROM task_order CROSS JOIN episodes USING (task)
             WHERE ?1 IS NULL OR status = ?1 ORDER BY position, rollout"""
         with self._open() as database:
@@ -38,12 +44,18 @@ class Run:
     def __iter__(self) -> Iterator[Episode]:
         return self.episodes()
 
+    def __len__(self) -> int:
+        return sum(self.counts.values())
+
+    def __bool__(self) -> bool:
+        return True  # even with no episode yet
+
     @property
     def counts(self) -> dict[Status, int]:
         """The number of episodes that have begun, by status."""
-        none: dict[Status, int] = {"running": 0, "completed": 0, "limit": 0, "failed": 0}
         with self._open() as database:
-            return none | dict(database.connection.execute("SELECT status, count(*) FROM episodes GROUP BY status"))
+            found = dict(database.connection.execute("SELECT status, count(*) FROM episodes GROUP BY status"))
+        return {status: found.get(status, 0) for status in STATUSES}
 
     @property
     def usage(self) -> Usage:
@@ -75,6 +87,8 @@ RunLike = Run | str | os.PathLike[str]
 
 
 def folder_of(run: RunLike) -> Path:
+    if not isinstance(run, Run | str | os.PathLike):
+        raise UsageError(f"a run is a Run, or the path of its folder, not {run!r:.80}")
     return run.folder if isinstance(run, Run) else Path(run)
 
 

@@ -3,26 +3,44 @@
 import asyncio
 import contextlib
 import math
+import traceback
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.concurrency import as_async, cancel_and_wait
-from agent_runtime.errors import ModelError, StoreError, UsageError
+from agent_runtime.errors import AgentRuntimeError, ModelError, StoreError, UsageError
 from agent_runtime.messages import Usage
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.records import IS_FINISHED, error_text
 from agent_runtime.runs.store import Store, locked
-from agent_runtime.scorers.judge import Judge
+from agent_runtime.scorers import expect
+from agent_runtime.scorers.judge import RUBRIC, Judge
 from agent_runtime.scorers.loading import Scorer, as_score, describe
 
 HOPELESS_ERRORS = 20  # of a scorer's model, in a row
 
 Ended = tuple[int, int]  # an episode's head and number
+
+
+def needs_target(scorer: Scorer) -> bool:
+    if isinstance(scorer, Judge):
+        return scorer.rubric == RUBRIC
+    return scorer is not expect and getattr(scorer, "__module__", "").startswith("agent_runtime.scorers.")
+
+
+def _place_in(scorer: Scorer, error: BaseException) -> str:
+    """The last line of the scorer's own file that the error passed through."""
+    file = getattr(getattr(scorer, "__code__", None), "co_filename", None)
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file]
+    is_unplanned = file and lines and not isinstance(error, AgentRuntimeError)
+    return f" ({Path(str(file)).name}, line {lines[-1]})" if is_unplanned else ""
 
 
 class Scoring:
@@ -55,6 +73,8 @@ class Scoring:
                 scorer.model._require_key(scorer.model._plan((), {}))
                 if capped:
                     scorer.model._require_prices()
+            if needs_target(scorer):
+                self._require_a_target(name)
             description = describe(scorer)
             if rescore:
                 store.connection.execute("DELETE FROM scores WHERE name = ?", (name,))
@@ -66,6 +86,17 @@ class Scoring:
                 )
             stored[name] = description
         store.set_setting("scorers", stored)
+
+    def _require_a_target(self, name: str) -> None:
+        """Or the whole run would be paid for before the scorer could say so."""
+        store, task = self._store, "CAST(data AS TEXT)"
+        first = store.value("SELECT data FROM tasks LIMIT 1")
+        if first and not store.value(f"SELECT 1 FROM tasks WHERE json_extract({task}, '$.target') IS NOT NULL LIMIT 1"):
+            fields = ", ".join(msgspec.json.decode(first).get("metadata") or ()) or "none"
+            raise UsageError(
+                f"the scorer {name!r} needs a target, and no task has one (their other fields: {fields:.300}). "
+                "Name its field with the --target-field of `batch` or `import`"
+            )
 
     def backlog(self, *, before: float = math.inf, and_after: int | None = None) -> list[Ended]:
         """The finished episodes that lack a score, of the tasks before a position, and all that ended after a step."""
@@ -153,7 +184,7 @@ class Scoring:
                 self._model_errors[name] += 1
                 if self._model_errors[name] >= HOPELESS_ERRORS or error.kind in ("auth", "quota", "not_found"):
                     self.on_stop(error.kind, f"the model of the scorer {name!r} fails: {error}")
-            return Score(None, error=error_text(error))
+            return Score(None, error=error_text(error) + _place_in(self._scorers[name], error))
         if score.usage:
             self._model_errors[name] = 0
         return score

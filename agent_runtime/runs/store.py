@@ -59,7 +59,10 @@ def locked(folder: Path, name: str, doing: str) -> "FileLock":
 class Store(Database):
     def __init__(self, folder: Path, *, lock: bool = True) -> None:
         """Without the lock, it may write only scores and their settings."""
-        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise UsageError(f"a run needs a folder, and {folder} is a file or lies under one") from None
         self._unlock: Callable[[], None] = locked(folder, "run.lock", "is writing to").release if lock else lambda: None
         try:
             super().__init__(folder, writable=True)

@@ -13,7 +13,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.inputs import as_messages
 from agent_runtime.models.masking import header_secrets, masked_fields
-from agent_runtime.models.model import Model
+from agent_runtime.models.model import Model, as_model
 from agent_runtime.models.params import SECRET_PARAMS, check_params
 from agent_runtime.models.profiles import providers, split_name
 from agent_runtime.options import suggestion
@@ -95,7 +95,7 @@ class TaskAgents:
 
     def _named(self, name: str) -> Model:
         if name not in self.models:
-            self.models[name] = self._find_model(name) or _variant(self.agent.model, name)
+            self.models[name] = as_model(self._find_model(name) or _variant(self.agent.model, name))
         return self.models[name]
 
     def _check_agent(self, agent: Agent) -> None:

@@ -14,7 +14,7 @@ from agent_runtime.agent.scenario import SCENARIO_KEYS, read_expectations, read_
 from agent_runtime.agent.state import MAX_DEPTH, is_json
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Json, Message, Text
-from agent_runtime.options import check_keys, suggestion
+from agent_runtime.options import check_keys, check_types, suggestion
 from agent_runtime.runs.scenario_files import ScenarioRow
 
 _ALIASES = {
@@ -42,6 +42,7 @@ class TaskReader:
     def __init__(self, fields: Mapping[str, str | None] | None = None, template: str | None = None) -> None:
         self._named = fields = fields or {}
         check_keys(fields, _ALIASES, "fields")
+        check_types(str, **{f"fields[{field!r}]": name for field, name in fields.items()})
         taken = {name.lower() for name in fields.values() if name}
         self._aliases = {field: [name for name in names if name not in taken] for field, names in _ALIASES.items()}
         self._aliases |= {field: [name.lower()] if name else [] for field, name in fields.items()}
@@ -227,7 +228,7 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
+    raise TypeError(f"the type {type(value).__name__} has no JSON form")
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain).encode

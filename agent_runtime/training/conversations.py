@@ -10,7 +10,7 @@ from agent_runtime.dialects import get_dialect
 from agent_runtime.dialects.base import function_schema, groups, split_system, to_json
 from agent_runtime.dialects.template import message_as_dict
 from agent_runtime.messages import Json, Message, ToolCall
-from agent_runtime.protocols.chat import _content
+from agent_runtime.protocols.chat import chat_content
 from agent_runtime.training.samples import Refused, Sample
 from agent_runtime.training.student import Student
 
@@ -27,7 +27,7 @@ def structured(sample: Sample, *, inline: bool, string_arguments: bool) -> Turns
             message = replace(message, content=_with_thinking(sample, place), reasoning="")
         data = message_as_dict(message, string_arguments=string_arguments)
         if message.images:
-            data["content"] = _content(message.content)
+            data["content"] = chat_content(message.content)
         turns.append((data, place in sample.trained if message.role == "assistant" else None))
     return turns
 

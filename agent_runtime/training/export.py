@@ -8,13 +8,13 @@ from typing import Any, TypedDict, Unpack, get_args
 from agent_runtime.agent.steps import Status
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
-from agent_runtime.options import check_keys, convert, suggestion
+from agent_runtime.options import as_path, check_keys, convert, one_or_several, suggestion
 from agent_runtime.runs.run import Run, RunLike
 from agent_runtime.runs.tasks import encode_task
 from agent_runtime.training.exporter import Exporter
 from agent_runtime.training.files import file_path
 from agent_runtime.training.importers.trajectory import naming
-from agent_runtime.training.settings import Format, Mask, Rendering, Selection, as_path, one_or_several
+from agent_runtime.training.settings import Format, Mask, Rendering, Selection
 
 PathLike = str | os.PathLike[str]
 
@@ -59,7 +59,7 @@ class ExportOptions(TypedDict, total=False):
     validation_seed: int | None
 
 
-def export_run(run: RunLike, out: PathLike, *, format: Format = "episodes", **options: Unpack[ExportOptions]) -> Json:
+def export_run(run: RunLike, *, out: PathLike, format: Format = "episodes", **options: Unpack[ExportOptions]) -> Json:
     """Writes the file `out`, and returns the counts and provenance that are written beside it.
 
     The options are the flags of `agent-runtime export`, which docs/training-data.md describes.
@@ -69,8 +69,7 @@ def export_run(run: RunLike, out: PathLike, *, format: Format = "episodes", **op
     given = {name: _as_flag(name, value) for name, value in options.items() if value is not None}
     rendering = convert({k: v for k, v in given.items() if hasattr(Rendering, k)}, Rendering, "export_run")
     selection = convert({k: v for k, v in given.items() if hasattr(Selection, k)}, Selection, "export_run")
-    run = run if isinstance(run, Run) else Run(as_path(run, "run, unless it is a Run,"))
-    return Exporter(run, format, rendering, selection).to_file(file_path(out))
+    return Exporter(Run(run), format, rendering, selection).to_file(file_path(out))
 
 
 def _check_choice(name: str, value: object) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import math
 from collections.abc import Iterator
 
 import msgspec
@@ -10,7 +9,7 @@ from msgspec import Struct
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
-from agent_runtime.options import score_bounds, suggestion
+from agent_runtime.options import bounds_by_name, score_bounds, suggestion
 from agent_runtime.runs.database import Database
 from agent_runtime.runs.records import FINISHED
 from agent_runtime.training.overlap import Benchmarks, said, texts
@@ -108,12 +107,7 @@ class Selector:
 
 
 def _bounds(given: list[str] | None, flag: str, names: list[str]) -> dict[str, float]:
-    """A bare number holds for each of `names`."""
-    read = score_bounds(given, flag)
-    bounds = dict.fromkeys(names, read) if isinstance(read, int | float) else read or {}
-    if any(map(math.isnan, bounds.values())):
-        raise UsageError(f"{flag} must be a number, not nan")
-    return bounds
+    return bounds_by_name(score_bounds(given, flag), names, flag)
 
 
 def _within(name: str, value: float, least: float | None, most: float | None, *, label: str = "") -> None:

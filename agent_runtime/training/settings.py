@@ -1,10 +1,6 @@
 """What an export can be asked for. The command's flags are these fields, and so are `export_run`'s options."""
 
-import io
-import os
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -163,16 +159,6 @@ def check_settings(format: Format, rendering: Rendering, selection: Selection) -
         raise UsageError(f"--student needs --dialect: without one, the trainer writes the text of {format}")
     if rendering.string_arguments and rendering.dialect:
         raise UsageError("--string-arguments is for structured calls, and --dialect writes them as text")
-
-
-def as_path(value: object, name: str) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{name} must be a path, not {value!r:.80}")
-    return Path(value)
-
-
-def one_or_several(value: object) -> list[object]:
-    return [*value] if isinstance(value, Iterable) and not isinstance(value, str | Mapping | io.IOBase) else [value]
 
 
 def _flag(name: str) -> str:

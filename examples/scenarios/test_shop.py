@@ -1,4 +1,4 @@
-"""SHOP_MODEL=provider:name pytest -p agent_runtime.evals.pytest_plugin examples/scenarios --record-scenarios
+"""SHOP_MODEL=provider:name pytest examples/scenarios --record-scenarios
 
 Without the last flag, it replays what that recorded, offline.
 """

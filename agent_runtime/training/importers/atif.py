@@ -73,7 +73,7 @@ class _Reader:
         self._setup = self._offering(self.tools) if is_child else None  # a sub-agent's tools are stored with its turns
 
     def _offering(self, tools: tuple[ToolSpec, ...]) -> Setup:
-        return Setup(model=self.model, protocol="atif", dialect=None, params={}, tools=tools)  # type: ignore[arg-type]
+        return Setup(model=self.model, protocol="atif", dialect=None, params={}, tools=tools)
 
     def add(self, number: int, step: Json) -> None:
         if step["source"] not in _ROLES:

@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from agent_runtime.arguments import _check_depth
+from agent_runtime.arguments import check_depth
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import well_formed
+from agent_runtime.options import as_path
 from agent_runtime.runs.task_files import Rows, _JsonReader, read_rows
 from agent_runtime.training.importers.shapes import is_message
-from agent_runtime.training.settings import as_path
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".pq", "")
 
@@ -50,6 +50,6 @@ def _lists(path: Path, encoding: str | None) -> Rows:
 
 def storable(record: Any) -> tuple[Any, bytes]:
     """The record without lone surrogates and Parquet's own types, and its JSON."""
-    _check_depth([record])
+    check_depth([record])
     data = well_formed(json.dumps(record, ensure_ascii=False, default=str)).encode()
     return json.loads(data, parse_constant=lambda _: None), data

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
-from agent_runtime.options import check_types
+from agent_runtime.options import as_path, check_types, one_or_several
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.records import FINISHED
 from agent_runtime.runs.run import Run
@@ -24,7 +24,6 @@ from agent_runtime.training.importers.episodes import is_episode, read_episode
 from agent_runtime.training.importers.files import checked_file, read_records, storable
 from agent_runtime.training.importers.tasks import assign_task
 from agent_runtime.training.importers.trajectory import Trajectory, naming
-from agent_runtime.training.settings import as_path, one_or_several
 
 BYTES_PER_COMMIT = 2**20
 MAX_COUNT = 2**40  # of an episode's tokens: sums must fit the store's integers

@@ -1,0 +1,1 @@
+pytest_plugins = ["agent_runtime.evals.pytest_plugin"]

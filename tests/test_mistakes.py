@@ -1,0 +1,157 @@
+"""What new users get wrong in a batch: each is named at once, and none costs a request or bends the exit status."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from command import start
+from fake_server import chat, refusal
+
+from agent_runtime import (
+    Agent,
+    Config,
+    FatalError,
+    Run,
+    ScriptedModel,
+    UsageError,
+    fork_run,
+    run_batch,
+    score_run,
+)
+from agent_runtime.cli import _status_of
+from agent_runtime.scorers import Judge
+
+YES = [{"id": "a", "prompt": "Yes?", "target": "yes"}]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("tasks.csv").write_text("question,gold\nYes?,yes\nNo?,no\n")
+
+
+@pytest.fixture
+def command(server, capfd):
+    server.replies = [chat("yes")]
+
+    def run(line, *, status, model="m"):
+        flags = ["--model", model, "--base-url", server.url] if line.startswith(("batch", "fork")) else []
+        assert _status_of([*line.split(), *flags]) == status, capfd.readouterr().err
+        return capfd.readouterr().err
+
+    return run
+
+
+def never(messages):
+    raise AssertionError("a request was made")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tasks": None}, "tasks must be a file's path, or rows"),
+        ({"tasks": "What is 2 + 2?"}, "no such file of tasks; for one prompt"),
+        ({"tasks": io.StringIO("question\nWhy?")}, "not the open file"),
+        ({"out": None}, "out must be a path"),
+        ({"out": "tasks.csv"}, "tasks.csv is a file"),
+        ({"out": "tasks.csv/run"}, "is a file or lies under one"),
+        ({"jsonl": True}, "jsonl must be a path"),
+        ({"replay": True}, "replay must be a path"),
+        ({"models": ["a"]}, "models must be a mapping"),
+        ({"fields": ["prompt"]}, "fields must be a mapping"),
+        ({"fields": {"prompt": 1}}, r"fields\['prompt'\] must be text"),
+        ({"rollouts": 2.5}, "rollouts must be a whole number"),
+        ({"prompt_template": 5}, "prompt_template must be text"),
+        ({"on_progress": True}, "on_progress must be a function"),
+        ({"tasks": "tasks.csv", "score": "exact"}, r"no task has one \(their other fields: gold\)"),
+        ({"tasks": "tasks.csv", "score": Judge(ScriptedModel(never))}, "'judge' needs a target"),
+    ],
+)
+async def test_a_wrong_argument_to_a_batch_is_named_before_any_request(options, message):
+    with pytest.raises(UsageError, match=message):
+        await run_batch(ScriptedModel(never), **{"tasks": YES, "out": "run"} | options)
+
+
+async def test_what_is_no_run_or_status_is_named():
+    run = await run_batch(ScriptedModel(["yes"]), YES, out="runs/a")
+    assert (len(run), Run(run).folder) == (1, run.folder)
+    for call, message in [
+        (lambda: Run(None), "a run is a Run, or the path"),
+        (lambda: Run("runs"), "Runs in it: runs/a"),
+        (lambda: Run("runs/b"), "there is no such folder"),
+        (lambda: Run("runs/a/run.sqlite"), "name the run's folder, runs/a"),
+        (lambda: run.episodes(status="faild"), "Did you mean 'failed'"),
+        (lambda: Config({"model": "m"}), "a config must be a path"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            call()
+    with pytest.raises(UsageError, match="choose a scorer"):
+        await score_run(run, [])
+    with pytest.raises(UsageError, match="expected an agent"):
+        await fork_run(run, ScriptedModel(never), out="fork", turn=1)
+
+
+async def test_a_run_that_no_model_has_answered_takes_another_model_but_no_other_opening():
+    wrong = ScriptedModel([FatalError("No such model.", kind="not_found")], name="goood")
+    assert (await run_batch(wrong, YES, out="run")).counts["failed"] == 1
+    right = ScriptedModel(["yes"], name="good")
+    with pytest.raises(UsageError, match="other settings"):
+        await run_batch(Agent(right, system="Be brief."), YES, out="run")
+    run = await run_batch(right, YES, out="run")
+    with run._open() as database:
+        assert [config["model"] for config in database.setting("configs")] == ["good"]
+    with pytest.raises(UsageError, match=r"runs no finished episode again \(1 are\)"):
+        await run_batch(wrong, YES, out="run")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("batch tasks.csv", "--out is required"),
+        ("batch tasks.csv --out run --score exact f1", "'f1' is one argument too many"),
+        ("batch tasks.csv --out run --rollouts 2.5", "--rollouts takes a whole number, not 2.5"),
+        ("batch tasks.csv --out run --limit=0.9", "--limit takes a whole number"),
+        ("batch tasks.csv --out run --max-run-cost nan", "--max-run-cost must be a number above 0"),
+        ("batch tasks.csv --out run --config one.toml", "a model's table is [models.NAME]"),
+        ("batch tasks.csv --out run --config good.toml --dialect hermess", "error: unknown dialect"),
+        ("batch tasks.csv --out run --config bad.toml --temperature 1", "bad.toml, [models.m]: unknown dialect"),
+    ],
+)
+def test_a_wrong_flag_is_named_as_it_was_typed(command, server, line, message):
+    Path("one.toml").write_text("[model.m]")
+    Path("good.toml").write_text("[models.m]")
+    Path("bad.toml").write_text('[models.m]\ndialect = "hermess"')
+    assert message in command(line, status=2)
+    assert not server.requests
+
+
+def test_the_last_words_say_what_a_mean_leaves_out_or_takes_in(command):
+    Path("mine.py").write_text("def forgetful(episode): pass\ndef broken(episode):\n    return episode.task['gold']")
+    batch = "batch tasks.csv --out run --target-field gold --score exact"
+    assert "forgetful: no episode has a score" in command(f"{batch} --score mine.py:forgetful", status=0)
+    assert "KeyError: 'gold' (mine.py, line 3)" in command("score run --score mine.py:broken", status=1)
+    assert "exact: 0.500 over 2 of 4, the others have no score" in command("fork run --out fork --turn 1", status=0)
+    Path("tasks.csv").write_text("question,gold\nYes?,yes\nNo ?,no\n")
+    assert "Tasks in run that tasks.csv no longer has: 1." in command(batch, status=0)
+
+
+@pytest.mark.parametrize(("reply", "status"), [(chat("yes"), 0), (refusal(400), 1)])
+def test_a_closed_pipe_changes_neither_the_work_nor_the_status(server, reply, status):
+    server.replies = [reply]
+    reader, closed = os.pipe()
+    os.close(reader)
+    commands = [("batch", "tasks.csv", "--out", "run"), ("run", "Yes?", "--json")]
+    started = [start(*it, "--model", "m", "--base-url", server.url, stdout=closed, stderr=closed) for it in commands]
+    os.close(closed)
+    assert [process.wait() for process in started] == [status, status]
+    assert Run("run").counts["failed" if status else "completed"] == 2
+
+
+def test_ctrl_c_while_the_command_starts_prints_no_traceback():
+    Path("cyclopts.py").write_text("import os, signal\nos.kill(os.getpid(), signal.SIGINT)\nsignal.pause()")
+    code = "import agent_runtime_launcher as it; it.main()"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stderr) == (130, "")
