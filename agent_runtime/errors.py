@@ -70,4 +70,4 @@ class ContextOverflowError(ModelError):
 
 
 class ParameterWarning(UserWarning):
-    """A setting was left out or changed, because the model would refuse it."""
+    """A setting was left out or changed, as when the model would refuse it, or is likely a mistake."""

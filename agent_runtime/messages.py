@@ -44,9 +44,11 @@ class Image(Struct, frozen=True, tag="image"):
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
-        media_type = mimetypes.guess_type(path)[0] or ("image/webp" if str(path).lower().endswith(".webp") else "")
+        media_type = mimetypes.guess_type(str(path))[0] or ("image/webp" if str(path).lower().endswith(".webp") else "")
         if not media_type.startswith("image/"):
             raise UsageError(f"{path} is not named like an image (.png, .jpg, .gif, .webp)")
+        if not Path(path).is_file():
+            raise UsageError(f"{path}: no such image file")
         if Path(path).stat().st_size > MAX_IMAGE_BYTES:
             raise UsageError(f"{path} is larger than the limit for an image, {MAX_IMAGE_BYTES >> 20} MiB")
         return cls.from_bytes(Path(path).read_bytes(), media_type)

@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import inspect
 import io
 import math
 import os
@@ -78,10 +79,15 @@ def check_types(kind: type, **values: object) -> None:
             raise UsageError(f"{name} must be {_KINDS.get(kind) or f'of the type {kind.__name__}'}, not {value!r:.80}")
 
 
-def check_functions(**values: object) -> None:
-    for name, value in values.items():
-        if value is not None and not callable(value):
-            raise UsageError(f"{name} must be a function, not {value!r:.80}")
+def check_function(name: str, value: object, *takes: str) -> None:
+    """`takes` names the arguments that it will be called with."""
+    try:
+        if value is not None:
+            inspect.signature(value).bind(*takes)  # type: ignore[arg-type]
+    except TypeError:
+        raise UsageError(f"{name} must be a function of ({', '.join(takes)}), not {value!r:.80}") from None
+    except ValueError:  # a built-in with no signature
+        pass
 
 
 def as_path(value: object, name: str) -> Path:

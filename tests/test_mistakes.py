@@ -14,10 +14,13 @@ from agent_runtime import (
     Agent,
     Config,
     FatalError,
+    Image,
+    ParameterWarning,
     Run,
     ScriptedModel,
     UsageError,
     fork_run,
+    load_tools,
     run_batch,
     score_run,
 )
@@ -155,3 +158,60 @@ def test_ctrl_c_while_the_command_starts_prints_no_traceback():
     code = "import agent_runtime_launcher as it; it.main()"
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert (ran.returncode, ran.stderr) == (130, "")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: Agent(m, system=Path("prompt.txt")), "system must be text"),
+        (lambda m: Agent(m, last_turn=["Answer."]), "last_turn must be text"),
+        (lambda m: Agent(m, check_answer="mine.py:check"), r"check_answer must be a function of \(answer, messages\)"),
+        (lambda m: Agent(m, before_call=lambda call: True), r"before_call must be a function of \(call, context\)"),
+        (lambda m: Agent(m, answer={"type": "object"}), "such as a pydantic model"),
+        (lambda m: Agent(m, workspaces="tasks.csv"), "tasks.csv is a file"),
+        (lambda m: Agent(m, tool_cache=True), "tool_cache must be a path"),
+        (lambda m: Agent(m).run_sync("a", episode={"id": "a"}), "episode must be of the type Episode"),
+        (lambda m: Agent(m).run_sync("a", params=5), "params must be a mapping"),
+        (lambda m: Agent(m).run_sync("a", files=[5]), "each of files must be a path"),
+        (lambda m: Image.from_file("none.png"), "no such image file"),
+        (lambda m: load_tools(["corpus", "files"]), "one toolkit's name"),
+        (lambda m: load_tools("research", corpus="notes"), 'as in corpus={"path"'),
+    ],
+)
+def test_a_wrong_argument_to_an_agent_is_named(call, message):
+    with pytest.raises(UsageError, match=message):
+        call(ScriptedModel(never))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[models.m]\ntools = []", "'tools' goes above the first table, not under .models.NAME."),
+        ("max_turns = 3", "'max_turns' goes under .limits., not above"),
+        ("[limits]\ntemperature = 1", "'temperature' goes under .models.NAME. or .defaults."),
+        ("[models.m]\nmodel = 'x'", "its name is `name`"),
+        ("[toolkits.research]\npath = 'notes'", "research has no options of its own"),
+    ],
+)
+def test_a_key_in_the_wrong_table_is_shown_its_place(text, message):
+    Path("agent.toml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        Config("agent.toml").agent(ScriptedModel(never))
+
+
+async def test_a_toolkit_that_is_left_out_or_can_read_the_targets_is_warned_of(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    Path("agent.toml").write_text("[toolkits.corpus]\npath = '.'")
+    model = ScriptedModel(["yes"])
+    with pytest.warns(ParameterWarning, match="'corpus' has options, but is left out"):
+        Config("agent.toml").agent(model)
+    agent = Agent(model, tools=load_tools("corpus", path="."))
+    with pytest.warns(ParameterWarning, match="tasks.csv lies in .* the model may find the answers"):
+        await run_batch(agent, "tasks.csv", out=tmp_path_factory.mktemp("run"))
+
+
+def test_what_a_tool_prints_stays_out_of_the_result(server, capfd):
+    Path("loud.py").write_text("def shout():\n    print('Hey!')\nTOOLS = [shout]")
+    server.replies = [chat(calls=[("shout", {})]), chat("Done.")]
+    assert _status_of(["run", "Go.", "--model", "m", "--base-url", server.url, "--tools", "loud.py", "--quiet"]) == 0
+    assert capfd.readouterr() == ("Done.\n", "Hey!\n")

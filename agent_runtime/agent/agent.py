@@ -13,14 +13,14 @@ from agent_runtime.agent.limits import LAST_TURN_PROMPT, Limits
 from agent_runtime.agent.loop import Loop
 from agent_runtime.agent.subagent import SubAgent
 from agent_runtime.agent.views import ViewRules
-from agent_runtime.agent.workspace import check_attachments, naming_attachments
+from agent_runtime.agent.workspace import check_attachments, naming_attachments, workspaces_root
 from agent_runtime.concurrency import as_async, cancel_and_wait, run_sync
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, well_formed
 from agent_runtime.models.inputs import Prompt, as_messages
 from agent_runtime.models.model import Model, as_model
 from agent_runtime.models.params import Params, check_params
-from agent_runtime.options import check_keys
+from agent_runtime.options import as_path, check_function, check_keys, check_types, one_or_several
 from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.dispatch import BeforeCall, Dispatcher
 from agent_runtime.registry.results import result_message
@@ -64,15 +64,20 @@ class Agent:
         workspaces: str | Path | None = None,
     ) -> None:
         self._options = {name: value for name, value in locals().items() if name not in ("self", "model", "tools")}
+        check_types(
+            str, system=system, summary_prompt=summary_prompt, last_turn=None if last_turn in (0, 1) else last_turn
+        )
+        check_function("check_answer", check_answer, "answer", "messages")
+        check_function("before_call", before_call, "call", "context")
         self.model = as_model(model)
         self.tools = tuple(as_tools(tools))
         self.system = system
         self._specs = tuple(tool.spec for tool in self.tools)
-        self._tool_cache = ToolCache(tool_cache) if isinstance(tool_cache, str | Path) else tool_cache
+        self._tool_cache = tool_cache if isinstance(tool_cache, ToolCache | None) else ToolCache(tool_cache)
         self._options["tool_cache"] = self._tool_cache
         self._before_call = as_async(before_call) if before_call else None
         self._dispatcher = Dispatcher(self.tools)
-        self._workspaces = self._options["workspaces"] = Path(workspaces).absolute() if workspaces else None
+        self._workspaces = self._options["workspaces"] = workspaces_root(workspaces) if workspaces else None
         self._answer_format = answer_format(answer)
         self._check_answer = as_async(check_answer) if check_answer else None
         parts = (system, *dict.fromkeys(tool.instructions for tool in self.tools), self._answer_format.instruction)
@@ -154,9 +159,10 @@ class Agent:
         self, prompt: Prompt | None, options: RunOptions, listener: Listener | None
     ) -> Coroutine[Any, Any, Episode]:
         check_keys(options, RunOptions.__annotations__, "run")
+        check_types(Episode, episode=options.get("episode"))
+        check_types(Mapping, results=options.get("results"), params=options.get("params"))
         episode, params = options.get("episode") or Episode(), options.get("params")
-        given = options.get("files") or ()
-        files = [Path(file) for file in ([given] if isinstance(given, str | Path) else given)]
+        files = [as_path(file, "each of files") for file in one_or_several(options.get("files") or ())]
         self._check_files(files)
         if cache := self._tool_cache:
             cache._check()

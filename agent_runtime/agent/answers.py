@@ -65,6 +65,6 @@ class _Typed(AnswerFormat):
 def answer_format(wanted: Any) -> AnswerFormat:
     if wanted in ("text", str):
         return AnswerFormat()
-    if isinstance(wanted, str) and wanted != "tags":
-        raise UsageError(f"answer must be 'text', 'tags' or a type, not {wanted!r}")
+    if isinstance(wanted, str | dict | list | int) and wanted != "tags":
+        raise UsageError(f"answer must be 'text', 'tags' or a type, such as a pydantic model, not {wanted!r:.80}")
     return _Tagged() if wanted == "tags" else _Typed(wanted)

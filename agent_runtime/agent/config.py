@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +20,7 @@ from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
 from agent_runtime.models.params import Params
 from agent_runtime.models.profiles import NO_MODEL
-from agent_runtime.options import as_path, check_keys, convert, merge, suggestion, without_none
+from agent_runtime.options import as_path, check_keys, check_types, convert, merge, suggestion, without_none
 from agent_runtime.registry.cache import ToolCache
 from agent_runtime.registry.loading import import_file, is_tool_file
 from agent_runtime.registry.tool import Tool
@@ -57,8 +57,7 @@ class Config:
         self._where = str(path or "config")
         self._folder = as_path(path, "a config").resolve().parent if path else Path()
         settings = _read_toml(Path(path)) if path else {}
-        if isinstance(settings.get("model"), dict):
-            raise UsageError(f"{path}: a model's table is [models.NAME]; `model` only names the one to use")
+        _check_places(settings, self._where)
         self._file = file = convert(settings, _File, self._where)
         check_keys(file.defaults, _MODEL_KEYS - {"name", "fallbacks"}, f"{path}, [defaults]")
         convert(file.limits, _Limits, f"{path}, [limits]")
@@ -72,6 +71,7 @@ class Config:
 
     def model(self, name: str | None = None, **options: Any) -> Model:
         """A model of the file, or any other under the file's defaults. With no name, the file's `model` or only one."""
+        check_types(str, name=name)
         only = self.model_names[0] if len(self.model_names) == 1 else None
         if not (name := name or self._file.model or only):
             raise UsageError(
@@ -164,6 +164,29 @@ class Config:
             )
         except (ImportError, AttributeError, ValueError) as error:
             raise UsageError(f"{self._where}: {name!r} is no module:function or file.py:function ({error})") from None
+
+
+def _check_places(settings: Json, path: str) -> None:
+    """Says where a known key belongs. In TOML, a line that is added at the end lands in the last table."""
+    if isinstance(settings.get("model"), dict):
+        raise UsageError(f"{path}: a model's table is [models.NAME]; `model` only names the one to use")
+    top, of_models = "above the first table", "under [models.NAME] or [defaults]"
+    keys: dict[str, Collection[str]] = {
+        top: _File.__struct_fields__,
+        "under [limits]": _Limits.__struct_fields__,
+        "under [context]": ViewRules.__struct_fields__,
+        of_models: _MODEL_KEYS,
+    }
+    models = settings.get("models")
+    tables = [(top, settings), (of_models, settings.get("defaults"))]
+    tables += [(f"under [{name}]", settings.get(name)) for name in ("limits", "context")]
+    tables += [(of_models, table) for table in (models.values() if isinstance(models, dict) else ())]
+    for place, table in tables:
+        for key in table.keys() - {*keys[place]} if isinstance(table, dict) else ():
+            if key == "model" and place == of_models:
+                raise UsageError(f"{path}: in a model's table, its name is `name`; `model` goes {top}")
+            if home := next((home for home, known in keys.items() if key in known), None):
+                raise UsageError(f"{path}: {key!r} goes {home}, not {place}")
 
 
 def _read_toml(path: Path) -> Json:

@@ -1,10 +1,11 @@
 """Loads toolkits with options as people write them: models by name, and paths from a file's folder."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from agent_runtime.errors import UsageError
+from agent_runtime.errors import ParameterWarning, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
 from agent_runtime.registry import loading
@@ -18,6 +19,8 @@ def load_tools(source: str | Path, /, **options: Any) -> list[Tool]:
 
     The options of `research` are those of its toolkits, by name: `load_tools("research", corpus={"path": ...})`.
     """
+    if not isinstance(source, str | Path):
+        raise UsageError(f"load_tools takes one toolkit's name or one file's path, not {source!r:.80}")
     if source == RESEARCH:
         return load_all([source], options)
     if loading.is_tool_file(source) and options:
@@ -28,12 +31,20 @@ def load_tools(source: str | Path, /, **options: Any) -> list[Tool]:
 def load_all(
     sources: Iterable[str | Path], options: Mapping[str, Json], find_model: Callable[[str], Model] = Model
 ) -> list[Tool]:
-    for name in options:
-        loading.find_toolkit(name)
+    for name, own in options.items():
+        if not isinstance(own, Mapping):
+            raise UsageError(f'research takes options by toolkit, as in corpus={{"path": ...}}, not {name}={own!r:.80}')
+        _option_types(name)
     # Who names a corpus asks about it; the web joins in only if it is chosen too.
     research = ("corpus" if options.get("corpus", {}).get("path") else "web", "files", "code")
+    chosen = dict.fromkeys(name for given in sources for name in (research if given == RESEARCH else [given]))
+    for name in sorted(options.keys() - chosen):
+        text = (
+            f"the toolkit {name!r} has options, but is left out: name it in `tools`, or in --tools, which replaces that"
+        )
+        warnings.warn(text, ParameterWarning, stacklevel=2)
     tools = []
-    for source in dict.fromkeys(name for given in sources for name in (research if given == RESEARCH else [given])):
+    for source in chosen:
         if loading.is_tool_file(source):
             tools += loading.tools_in_file(Path(source))
             continue
@@ -49,8 +60,16 @@ def with_paths_from(folder: Path, options: Mapping[str, Json]) -> dict[str, Json
     }
 
 
+def _option_types(toolkit: str) -> Json:
+    if toolkit == RESEARCH:
+        raise UsageError(
+            "research has no options of its own; set those of corpus, web, files or code, as in corpus.path"
+        )
+    return loading.option_types(toolkit)
+
+
 def _converted(toolkit: str, options: Json, kind: type, convert: Callable[[str], Any]) -> Json:
-    types = loading.option_types(toolkit)
+    types = _option_types(toolkit)
 
     def converted(value: Any) -> Any:
         if isinstance(value, list):

@@ -11,8 +11,16 @@ from msgspec.structs import replace
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, Text, well_formed
+from agent_runtime.options import as_path
 
 MAX_ATTACHMENT_BYTES = 2**30
+
+
+def workspaces_root(given: object) -> Path:
+    root = as_path(given, "workspaces").absolute()
+    if file := next((path for path in (root, *root.parents) if path.is_file()), None):
+        raise UsageError(f"workspaces must be a folder, and {file} is a file")
+    return root
 
 
 def workspace_of(episode: Episode, root: Path | None) -> Path:

@@ -121,6 +121,7 @@ class AgentFlags:
 
     Args:
         tools: A toolkit (research, corpus, web, files, code, calculator) or a Python file of tools. Repeatable.
+            They replace the config's.
         tool_option: A toolkit's option, as in web.backend=searxng. Repeatable.
         corpus: Documents to search: a folder, or a JSONL file of id, title and text.
         skills: A folder of skills.

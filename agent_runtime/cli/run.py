@@ -2,7 +2,7 @@
 
 import re
 import sys
-from contextlib import aclosing
+from contextlib import aclosing, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,7 +48,8 @@ def run(
         return show_request(agent, parts, files)
     if not model.quiet and agent.model._profile.transport == "local":
         say(f"Loading {agent.model.name}. This takes a minute, and the first time a download too.", "dim")
-    episode = run_async(agent.run(parts, files=files) if model.quiet else _run_live(agent, parts, files))
+    with redirect_stdout(sys.stderr):  # what a tool prints is no part of the answer
+        episode = run_async(agent.run(parts, files=files) if model.quiet else _run_live(agent, parts, files))
     if episode.status == "failed":
         say(f"error: {episode.error}", "red")
     elif episode.status == "limit":

@@ -14,6 +14,7 @@ import msgspec
 
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
+from agent_runtime.options import as_path
 from agent_runtime.sqlite_files import connect, is_empty, store_errors
 
 FORMAT_VERSION = 1
@@ -31,7 +32,7 @@ class ToolCache:
     """Results of cacheable tools, by tool and arguments. With `cache_only`, no such tool is ever run."""
 
     def __init__(self, path: str | Path, *, cache_only: bool = False) -> None:
-        self.path = Path(path).absolute()
+        self.path = as_path(path, "tool_cache").absolute()
         self.cache_only = cache_only
         self._in_flight: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.WeakValueDictionary()
 

@@ -7,16 +7,17 @@ import io
 import itertools
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from agent_runtime.agent.agent import Agent
 from agent_runtime.concurrency import run_sync
-from agent_runtime.errors import StoreError, UsageError
+from agent_runtime.errors import ParameterWarning, StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
-from agent_runtime.options import as_path, check_functions, check_keys, check_positive, check_types, without_none
+from agent_runtime.options import as_path, check_function, check_keys, check_positive, check_types, without_none
 from agent_runtime.runs.changes import differences, run_config
 from agent_runtime.runs.coordinator import Coordinator
 from agent_runtime.runs.database import WORKSPACES, store_errors
@@ -103,7 +104,7 @@ def _check_options(options: Mapping[str, Any]) -> None:
     check_positive(**given(*_COUNTS, "max_run_cost"), outage_wait=options.get("outage_wait") or None)
     check_types(str, **given("ray", "prompt_template", "encoding"))
     check_types(Mapping, **given("models", "fields"))
-    check_functions(**given("on_progress"))
+    check_function("on_progress", options.get("on_progress"), "progress")
     for name, path in given("jsonl", "replay").items():
         as_path(path, name)
 
@@ -164,6 +165,7 @@ class Batch:
         for member in agent._family():
             if cache := member._tool_cache:
                 cache._check()
+        self._warn_of_leaks()
         config = self._config()
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():
@@ -192,6 +194,16 @@ class Batch:
             self._jsonl = (
                 self._resources.enter_context(contextlib.closing(JsonlFile(store, Path(path)))) if path else None
             )
+
+    def _warn_of_leaks(self) -> None:
+        """A model that can search the task file or earlier episodes finds the targets there."""
+        own = [Path(path) for path in (self._tasks, self._folder) if isinstance(path, str | os.PathLike)]
+        for folder in {
+            path for a in self.agents.agent._family() for tool in a.tools for path in tool._option_values(Path)
+        }:
+            for path in (path for path in own if path.resolve().is_relative_to(folder.resolve())):
+                text = f"{path} lies in {folder}, which a toolkit reads, so the model may find the answers; move it out"
+                warnings.warn(text, ParameterWarning, stacklevel=2)
 
     def _config(self) -> Json:
         config = run_config(self.agents.agent, self._options.get("prompt_template"))

@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 
 from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import UsageError
-from agent_runtime.options import check_functions, check_keys, check_positive, check_types
+from agent_runtime.options import check_function, check_keys, check_positive, check_types
 from agent_runtime.runs.coordinator import GRACE_SECONDS
 from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, over_cap, reporting
@@ -54,7 +54,7 @@ class ScoreJob:
         check_positive(**counts, max_run_cost=options.get("max_run_cost"))
         if options.get("limit") and options.get("rescore"):
             raise UsageError("--rescore drops the scores of all episodes, so it takes no --limit; try a new name")
-        check_functions(on_progress=options.get("on_progress"))
+        check_function("on_progress", options.get("on_progress"), "progress")
         self._run, self._scorers, self._options = Run(run), load_scorers(score), options
         if not self._scorers:
             raise UsageError("choose a scorer, such as 'exact'")
