@@ -174,6 +174,20 @@ def test_a_folder_of_documents_reports_what_it_leaves_out_at_every_start(tmp_pat
     assert read("a/notes.md").startswith("id: a/notes.md\ntitle: Gulls\n")
 
 
+def test_excluded_files_runs_and_lock_files_are_passed_over(tmp_path):
+    names = ["a.txt", "q.csv", "old/b.txt", "new/q.csv", "new/c.txt", "new/d.txt", "~$a.txt", "r/run.sqlite", "r/a.txt"]
+    folder = folder_of(tmp_path, dict.fromkeys(names, b"kelp"))
+    search, _ = load_tools("corpus", path=folder, exclude=["*.csv", "./old/", "new/d.txt"])
+    assert ids(search("kelp")) == ["a.txt", "new/c.txt"]
+    assert len(ids(toolkit(path=folder)[0]("kelp", 20))) == 6
+
+
+def test_a_title_is_the_heading_after_any_front_matter(tmp_path):
+    files = {"a.md": b"---\r\ntags: x\r\n---\r\n\r\n# Gulls\r\nText", "b.md": b"Text\n# Later"}
+    _, read = toolkit(path=folder_of(tmp_path, files))
+    assert [read(name).split("\n")[1] for name in files] == ["title: Gulls", "title: b"]
+
+
 def test_the_index_follows_a_folder_and_leaves_it_untouched(tmp_path):
     folder = folder_of(tmp_path, {"a.txt": b"kelp", "b.txt": b"kelp"})
     before, _ = toolkit(path=folder)

@@ -61,14 +61,25 @@ def test_a_page_ends_between_words_and_says_how_to_go_on():
             page_of(text, page, 100)
 
 
-@pytest.mark.parametrize(("written", "named"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16"), ("gb18030", "gb18030")])
+@pytest.mark.parametrize(
+    ("written", "named"),
+    [("utf-8-sig", "utf-8"), ("utf-16-le", "utf-16-le"), ("iso2022_jp", "iso2022_jp"), ("gb18030", "gb18030")],
+)
 def test_text_and_csv_are_given_as_written(written, named):
     assert to_text("城市;007\r\n".encode(written), "a.csv", named) == "城市;007\r\n"
 
 
-@pytest.mark.parametrize("data", ["café".encode("cp1252"), "plain".encode("utf-16-le"), b"PK\3\4\0\0"])
-def test_other_bytes_are_refused_and_not_guessed_at(data):
-    with pytest.raises(DocumentError, match="name its encoding"):
+@pytest.mark.parametrize("written", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_the_named_encoding_is_only_for_files_that_are_not_unicode(written):
+    assert to_text("Zoë leads".encode(written), "a.txt", "cp1252") == "Zoë leads"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(b"caf\xe9", "name its encoding"), ("plain".encode("utf-16-le"), "neither text"), (b"PK\3\4\0\0", "neither text")],
+)
+def test_other_bytes_are_refused_and_not_guessed_at(data, message):
+    with pytest.raises(DocumentError, match=message):
         to_text(data, "a.txt")
 
 

@@ -22,6 +22,8 @@ TOOL_FILE_PREFIX = "_tool_file_"
 
 
 def is_tool_file(source: str | Path) -> bool:
+    if not isinstance(source, str | Path):
+        raise UsageError(f"expected one toolkit's name or one .py file, not {source!r:.200}")
     return isinstance(source, Path) or source.lower().endswith(".py")
 
 
@@ -65,10 +67,11 @@ class Toolkit:
 
 def find_toolkit(name: str) -> Callable[..., Any] | list[Tool]:
     toolkits = entry_points(group=TOOLKIT_GROUP)
+    if name == "research":
+        raise UsageError("research has no options of its own; set those of its toolkits, such as corpus.path")
     if name not in toolkits.names:
-        raise UsageError(
-            f"{name!r} is neither a toolkit nor a .py file. {suggestion(name, {*toolkits.names, 'research'})}"
-        )
+        hint = "Name one at a time: repeat --tools." if "," in name else suggestion(name, {*toolkits.names, "research"})
+        raise UsageError(f"{name!r} is neither a toolkit nor a .py file. {hint}")
     found: Callable[..., Any] | list[Tool] = toolkits[name].load()
     return found
 
@@ -101,7 +104,8 @@ def _checked_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
             adapter: Any = pydantic.TypeAdapter(list[kind], config=config)  # type: ignore[valid-type]
             checked[key] = _with_full_paths(adapter.validate_python([[value] if wants_list else value])[0])
         except pydantic.ValidationError as error:
-            raise UsageError(f"{name}.{key}: {error.errors()[0]['msg']}") from None
+            fault = error.errors()[0]["msg"].partition(" for <class")[0]
+            raise UsageError(f"{name}.{key}: {fault}") from None
     return checked
 
 

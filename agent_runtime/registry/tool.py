@@ -43,7 +43,7 @@ class Tool:
     ) -> None:
         # pydantic and jsonschema are slow to import, and only those who define tools need them.
         from agent_runtime.registry.signature import Signature, context_parameter
-        from agent_runtime.registry.validation import SchemaValidator
+        from agent_runtime.registry.validation import SchemaValidator, checked_parameters
 
         if not isinstance(name, str) or not name.strip():
             raise UsageError(f"a tool's name must be text, not {name!r}; for a function, use @tool")
@@ -68,13 +68,9 @@ class Tool:
                 self._validate = signature = Signature(function)
                 schema = signature.schema
                 self.description = signature.description if description is None else description
-            elif not isinstance(parameters or {}, Mapping):
-                raise UsageError("its parameters must be a JSON Schema object")
             else:
-                schema = dict(parameters or {})
+                schema = checked_parameters(parameters or {})
                 self._validate = SchemaValidator(schema)
-                if schema.get("type", "object") != "object":
-                    raise UsageError(f"the parameters must be a schema of type 'object', not {schema['type']!r}")
             self.spec = ToolSpec(name, self.description, portable(schema), strict)
             self._context_parameter = context_parameter(function) if function else None
         except RecursionError:
@@ -160,11 +156,14 @@ ToolLike = Tool | ToolSpec | Callable[..., Any] | Mapping[str, Any]
 def as_tools(given: Iterable[ToolLike]) -> list[Tool]:
     """Takes tools, plain functions, and definitions in OpenAI's, Anthropic's or MCP's shape."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
-        raise UsageError(f"tools must be a list, not {str(given)[:200]!r}")
+        hint = "; for a toolkit, use load_tools(NAME)" if isinstance(given, str) else ""
+        raise UsageError(f"tools must be a list, not {given!r:.200}{hint}")
     tools: dict[str, Tool] = {}
     for item in map(_as_tool, given):
         if tools.setdefault(item.name, item) is not item:
-            raise UsageError(f"two tools are named {item.name!r}")
+            kit = item._toolkit or tools[item.name]._toolkit
+            source = f", one of them in the toolkit {kit.name!r}" if kit else ""
+            raise UsageError(f"two tools are named {item.name!r}{source}; rename one, as in @tool(name=...)")
     return list(tools.values())
 
 

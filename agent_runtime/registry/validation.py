@@ -1,7 +1,8 @@
 """Checks arguments before a tool runs, and words the faults for the model."""
 
 import itertools
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 
 import jsonschema
 import pydantic
@@ -30,6 +31,23 @@ class SchemaValidator:
             best = (jsonschema.exceptions.best_match([error]) or error for error in errors)
             raise ToolError(describe_faults((error.absolute_path, error.message) for error in best))
         return arguments
+
+
+def checked_parameters(given: object) -> Json:
+    """Refuses mistakes that JSON Schema itself lets through, as it ignores unknown keywords."""
+    if not isinstance(given, Mapping):
+        raise UsageError("its parameters must be a JSON Schema object")
+    schema = dict(given)
+    has_keyword = schema.keys() & {*jsonschema.Draft202012Validator.VALIDATORS, "$defs", "definitions"}
+    if not has_keyword and any(isinstance(value, Mapping | type) for value in schema.values()):
+        raise UsageError('its parameters must have the shape {"type": "object", "properties": {NAME: SCHEMA}}')
+    if schema.get("type", "object") != "object":
+        raise UsageError(f"its parameters must be a schema of type 'object', not {schema['type']!r}")
+    try:
+        json.dumps(schema)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"its parameters must be JSON ({error})") from None
+    return schema
 
 
 def describe_faults(faults: Iterable[tuple[Iterable[object], str]]) -> str:

@@ -41,8 +41,21 @@ def needs_conversion(name: str) -> bool:
     return PurePath(name).suffix.lower() in CONVERTED
 
 
+def _encoding_of(data: bytes, named: str) -> str:
+    """A folder mixes files from many programs, so the named encoding is only for those that are not Unicode."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    try:
+        return named if data.decode().isascii() else "utf-8"
+    except UnicodeError:
+        return named
+
+
 def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
     check_encoding(encoding)
+    encoding = _encoding_of(data, encoding)
     if needs_conversion(name):
         suffix = PurePath(name).suffix.lower()
         try:
@@ -55,6 +68,6 @@ def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
     with contextlib.suppress(UnicodeError):
         if "\0" not in (text := data.decode(encoding)):
             return text.removeprefix("\ufeff")
-    raise DocumentError(
-        f"it is neither {encoding} text nor a known kind of document. If it is text, save it as UTF-8 or name its encoding"
-    )
+    if b"\0" in data:
+        raise DocumentError("it is neither text nor a known kind of document")
+    raise DocumentError(f"it is not {encoding} text; save it as UTF-8, or name its encoding")

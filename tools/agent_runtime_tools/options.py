@@ -17,5 +17,6 @@ def check_installed(*modules: str, extra: str = "research") -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise UsageError(
-                f"this needs {module}, from the extra {extra!r}. In the project's folder, run: pip install '.[{extra}]'"
+                f"this needs {module}, from the extra {extra!r}. Run pip install '.[{extra}]' in the project's folder, "
+                "or with the wheel's path in place of the dot"
             )

@@ -22,6 +22,7 @@ SKIPPED_SHOWN = 20
 def toolkit(
     *,
     path: Path,
+    exclude: list[str] | None = None,
     index_dir: Path | None = None,
     language: Language = "english",
     encoding: str = "utf-8",
@@ -41,7 +42,7 @@ def toolkit(
         raise UsageError(f"the index would be inside the corpus; set corpus.index_dir to a folder outside {path}")
     try:
         check_encoding(encoding)
-        index, skipped = cached_index(open_source(path, encoding), cache, language, page_chars)
+        index, skipped = cached_index(open_source(path, encoding, exclude or ()), cache, language, page_chars)
     except DocumentError as error:
         raise UsageError(f"corpus.encoding: {error}") from None
     except OSError as error:
@@ -50,7 +51,8 @@ def toolkit(
         lines = [f"{path}: the corpus leaves out {len(skipped)} of the files:", *skipped[:SKIPPED_SHOWN]]
         if len(skipped) > SKIPPED_SHOWN:
             lines.append(f"and more, listed in built.json under {cache}")
-        warnings.warn("\n  ".join(lines), stacklevel=2)
+        lines.append("To pass over files in silence, set corpus.exclude; for an older encoding, corpus.encoding.")
+        warnings.warn_explicit("\n  ".join(lines), UserWarning, "corpus", 0)  # no line of ours would help
     terms = Terms(language)
 
     def search(query: str, limit: int = min(5, max_results)) -> str:

@@ -19,7 +19,7 @@ FORMAT = 1  # raise it when the same corpus would give another index
 
 def cached_index(source: Source, cache: Path, language: Language, page_chars: int) -> tuple[Index, list[str]]:
     """The index, and why each file that it leaves out could not be read."""
-    settings = json.dumps([str(source.path), source.encoding, language, page_chars])
+    settings = json.dumps([str(source.path), source.encoding, source.exclude, language, page_chars])
     home = cache / hashlib.sha256(settings.encode()).hexdigest()[:24]
     folder, record, terms = home / "index", home / "built.json", Terms(language)
     home.mkdir(parents=True, exist_ok=True)

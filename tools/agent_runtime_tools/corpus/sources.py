@@ -4,8 +4,10 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ MAX_TITLE_CHARS = 200
 
 # The later names are those of BEIR and Pyserini collections.
 _ID_FIELDS, _TEXT_FIELDS = ("id", "_id", "docid"), ("text", "contents")
+_HEADING = re.compile(r"\s*(?:---\s.*?\n---\s+)?# ([^\n]+)", re.DOTALL)  # after any front matter
 
 
 class Document(NamedTuple):
@@ -44,6 +47,7 @@ class JsonlSource:
     def __init__(self, path: Path, encoding: str) -> None:
         self.path, self.encoding = path, encoding
         self.skipped: list[str] = []
+        self.exclude: list[str] = []
 
     def fingerprint(self) -> str:
         return hashlib.sha256(_stamp(self.path)).hexdigest()
@@ -107,22 +111,23 @@ def _field(row: dict[str, Any], names: tuple[str, ...], default: str | None = No
 
 
 class FolderSource:
-    """Every file at any depth, but for hidden ones. A document's id is its path in the folder."""
+    """The files at any depth. A document's id is its path in the folder."""
 
-    def __init__(self, path: Path, encoding: str) -> None:
+    def __init__(self, path: Path, encoding: str, exclude: Sequence[str]) -> None:
         self.path, self.encoding = path, encoding
+        self.exclude = [Path(pattern).as_posix() for pattern in exclude]  # without `./` and a final slash
         self.skipped: list[str] = []
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for path in _entries(self.path):
+        for path in self._entries(self.path):
             digest.update(bytes(path) + b"\0")
             with contextlib.suppress(OSError):  # reported when it is read
                 digest.update(_stamp(path))
         return digest.hexdigest()
 
     def documents(self) -> Iterator[Document]:
-        for path in _entries(self.path):
+        for path in self._entries(self.path):
             id = path.relative_to(self.path).as_posix()
             try:
                 if _well_formed(id) != id:
@@ -131,9 +136,8 @@ class FolderSource:
             except (DocumentError, OSError) as error:
                 self.skipped.append(f"{_well_formed(id)}: {getattr(error, 'strerror', None) or error}")
                 continue
-            first_line = text.lstrip()[:MAX_TITLE_CHARS].partition("\n")[0]
-            is_heading = first_line.startswith("# ")
-            yield Document(id, _one_line(first_line[2:] if is_heading else path.stem), text)
+            heading = _HEADING.match(text[:10_000])
+            yield Document(id, _one_line(heading[1] if heading else path.stem), text)
 
     def _text(self, path: Path) -> str:
         if path.is_dir():
@@ -146,26 +150,34 @@ class FolderSource:
             raise DocumentError("it is empty")
         return text
 
+    def _entries(self, folder: Path) -> Iterator[Path]:
+        """Files, and the folders that cannot be entered, in a fixed order."""
+        for path in sorted(folder.iterdir()):
+            if path.name.startswith((".", "~$")) or self._is_excluded(path):  # ~$ is Office's mark for a lock file
+                continue
+            if not (os.access(path, os.R_OK | os.X_OK) and path.is_dir() and not path.is_symlink()):
+                yield path
+            elif not (path / "run.sqlite").exists():  # a run's folder holds answers
+                yield from self._entries(path)
 
-def _entries(folder: Path) -> Iterator[Path]:
-    """Files, and the folders that are not entered, in a fixed order."""
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if os.access(path, os.R_OK | os.X_OK) and path.is_dir() and not path.is_symlink():
-            yield from _entries(path)
-        else:
-            yield path
+    def _is_excluded(self, path: Path) -> bool:
+        return any(
+            fnmatchcase(path.name, pattern) or fnmatchcase(path.relative_to(self.path).as_posix(), pattern)
+            for pattern in self.exclude
+        )
 
 
 Source = JsonlSource | FolderSource
 
 
-def open_source(path: Path, encoding: str) -> Source:
+def open_source(path: Path, encoding: str, exclude: Sequence[str]) -> Source:
     if path.is_dir():
-        return FolderSource(path, encoding)
+        return FolderSource(path, encoding, exclude)
     if not path.exists():
-        raise UsageError(f"{path}: no such corpus. With several machines, each needs it at this path")
+        raise UsageError(f"{path}: no such corpus")
     if not path.is_file() or path.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
-        raise UsageError(f"{path}: a corpus is a .jsonl file of id, title and text, or a folder of documents")
+        raise UsageError(
+            f"{path}: a corpus is a .jsonl file of id, title and text, or a folder of documents. "
+            "For one document, use --file PATH --tools files"
+        )
     return JsonlSource(path, encoding)

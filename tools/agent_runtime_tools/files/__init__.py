@@ -55,6 +55,8 @@ def _listed(path: str, status: os.stat_result) -> str:
 def list_files(context: ToolContext, path: str = ".") -> str:
     """Lists the files in the workspace, with their sizes.
 
+    It holds the task's attachments and what you write, not the documents that a search finds.
+
     Args:
         path: A folder in the workspace.
     """
@@ -84,7 +86,7 @@ def toolkit(*, image_model: Model | None = None, page_chars: PageChars = PAGE_CH
 
         Args:
             page: Long text comes in pages. They are not the document's own.
-            encoding: Of a text file, e.g. cp1252, utf-16 or gb18030.
+            encoding: Of a text file that is not Unicode, e.g. cp1252 or gb18030.
         """
         if is_image(path):
             if image_model:

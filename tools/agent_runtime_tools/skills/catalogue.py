@@ -34,7 +34,7 @@ def _folder(path: Path) -> Folder:
 def find_skills(path: Path) -> dict[str, Skill]:
     """The skill at `path`, or those in its subfolders, by name."""
     if not path.is_dir():
-        raise UsageError(f"{path}: no such folder of skills. With several machines, each needs it at this path")
+        raise UsageError(f"{path}: no such folder of skills")
     skills: dict[str, Skill] = {}
     for folder in [path] if (path / SKILL_FILE).exists() else sorted(path.iterdir()):
         if folder == path or (folder / SKILL_FILE).exists():
