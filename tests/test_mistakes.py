@@ -206,7 +206,7 @@ async def test_a_toolkit_that_is_left_out_or_can_read_the_targets_is_warned_of(m
     with pytest.warns(ParameterWarning, match="'corpus' has options, but is left out"):
         Config("agent.toml").agent(model)
     agent = Agent(model, tools=load_tools("corpus", path="."))
-    with pytest.warns(ParameterWarning, match="tasks.csv lies in .* the model may find the answers"):
+    with pytest.warns(ParameterWarning, match="tasks.csv lies in the corpus, so the model may find the answers"):
         await run_batch(agent, "tasks.csv", out=tmp_path_factory.mktemp("run"))
 
 

@@ -148,8 +148,8 @@ class Journal(Scope):
             return steps[-1]
         return None
 
-    async def refuse(self, calls: Sequence[ToolCall], why: str) -> None:
-        await self.record(*(result_message(call, why, is_error=True, injected="no_result") for call in calls))
+    async def refuse(self, calls: Sequence[ToolCall], why: str, *, injected: str = "no_result") -> None:
+        await self.record(*(result_message(call, why, is_error=True, injected=injected) for call in calls))
 
     async def starting(self, call: ToolCall) -> None:
         await self.record(ToolStarted(call.id))

@@ -22,6 +22,7 @@ from agent_runtime.registry.context import ModelFailure
 
 MAX_ANSWER_CORRECTIONS = 2
 _REJECTED = "Your answer was not accepted. Check it, and answer again."
+_AT_LIMIT = "The call was not run: the episode has reached its limit."
 _OUTCOME_UNKNOWN = (
     "The run was interrupted while this tool was running, so its outcome is unknown. "
     "It was not run again. Check whether it took effect before you repeat it."
@@ -65,7 +66,7 @@ class Loop:
             last_turn_for = next((why for why in episode._injected_since_user if why in LIMIT_NAMES), None)
             if calls := episode.pending_calls:
                 if last_turn_for:
-                    await journal.refuse(calls, "The call was not run: the episode has reached its limit.")
+                    await journal.refuse(calls, _AT_LIMIT, injected="not_run")
                 elif not await self._answer(calls):
                     return End("completed", "tool_calls")
             last = episode.messages[-1]

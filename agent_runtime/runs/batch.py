@@ -122,6 +122,15 @@ def _check_tasks(tasks: object) -> None:
         raise UsageError(f"tasks must be a file's path, or rows, not {tasks!r:.80}")
 
 
+def _warn_of_leak(agent: Agent, tasks: Path) -> None:
+    """A model that can search the task file finds the targets there."""
+    toolkits = {tool._toolkit for member in agent._family() for tool in member.tools if tool._toolkit}
+    for options in (toolkit.options for toolkit in toolkits if toolkit.name == "corpus"):
+        if tasks.resolve().is_relative_to(options["path"].resolve()) and not options.get("exclude"):
+            text = f"{tasks} lies in the corpus, so the model may find the answers; move it, or set corpus.exclude"
+            warnings.warn(text, ParameterWarning, stacklevel=2)
+
+
 class Batch:
     def __init__(self, source: AgentSource | Model | str, tasks: Tasks, folder: Path, options: BatchOptions) -> None:
         _check_options(options)
@@ -165,7 +174,8 @@ class Batch:
         for member in agent._family():
             if cache := member._tool_cache:
                 cache._check()
-        self._warn_of_leaks()
+        if isinstance(self._tasks, str | os.PathLike):
+            _warn_of_leak(agent, Path(self._tasks))
         config = self._config()
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():
@@ -194,16 +204,6 @@ class Batch:
             self._jsonl = (
                 self._resources.enter_context(contextlib.closing(JsonlFile(store, Path(path)))) if path else None
             )
-
-    def _warn_of_leaks(self) -> None:
-        """A model that can search the task file or earlier episodes finds the targets there."""
-        own = [Path(path) for path in (self._tasks, self._folder) if isinstance(path, str | os.PathLike)]
-        for folder in {
-            path for a in self.agents.agent._family() for tool in a.tools for path in tool._option_values(Path)
-        }:
-            for path in (path for path in own if path.resolve().is_relative_to(folder.resolve())):
-                text = f"{path} lies in {folder}, which a toolkit reads, so the model may find the answers; move it out"
-                warnings.warn(text, ParameterWarning, stacklevel=2)
 
     def _config(self) -> Json:
         config = run_config(self.agents.agent, self._options.get("prompt_template"))
