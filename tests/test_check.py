@@ -200,6 +200,7 @@ def test_each_replica_is_reported_and_no_fallback_hides_a_dead_one(command, serv
     assert status == 1
     assert good.startswith(f"m at {server.url}, protocol chat") and "FAIL" not in good
     assert dead in bad and "FAIL  reachable" in bad and "fix: start the server" in bad
+    assert "is the server running?" in bad
 
 
 def test_a_servers_text_cannot_control_the_terminal(command, server):

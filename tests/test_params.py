@@ -129,6 +129,8 @@ async def test_a_refused_parameter_warns_once(server):
         ({"dialect": 5}, "dialect must be a name or a Dialect"),
         ({"name": 5}, "name must be text"),
         ({"name": "openai:gpt-5", "base_url": ""}, "base_url is empty"),
+        ({"name": "openai/gpt-5", "base_url": None}, "Did you mean 'openai:gpt-5'"),
+        ({"base_url": "http://127.0.0.1:/v1"}, "is not a base URL"),
         ({"base_url": {NOWHERE}}, "base_url must be a URL"),
         ({"base_url": f"{NOWHERE},{NOWHERE}"}, "several addresses"),
         ({"base_url": "localhost:1,localhost:2"}, "several addresses"),
@@ -172,6 +174,11 @@ async def test_mistakes_in_a_request_are_named(arguments, complaint):
 def test_a_wrong_script_is_refused_at_once(script):
     with pytest.raises(UsageError, match=r"a script is a list|line \d of the script"):
         ScriptedModel(script)
+
+
+async def test_parameters_must_be_a_dict():
+    with pytest.raises(UsageError, match="params"):
+        await Agent(ScriptedModel(["Hello."])).run("Hi", params=5)
 
 
 async def test_a_script_that_returns_nothing_is_named():

@@ -1,6 +1,5 @@
 """`agent-runtime bench`."""
 
-import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -39,7 +38,7 @@ def bench(
         outage_wait: Seconds to wait for an endpoint that has gone down, before stopping.
         json: Print one JSON object for each request, and the tables to stderr.
     """
-    from agent_runtime.probes.bench import Bench
+    from agent_runtime.probes.bench import Bench, GaveUpError
 
     check_positive(conversations=conversations, input_tokens=input_tokens, outage_wait=outage_wait)
     counts = [(level, conversations or max(8, 4 * level)) for level in concurrency or CONCURRENCIES]
@@ -60,7 +59,6 @@ def bench(
             say(f"a request failed: {row.error}", "red")
         if json:
             emit_json(row)
-            sys.stdout.flush()
 
     async def measure() -> None:
         driver = Bench(target, params, patience=outage_wait, on_row=on_row, notify=lambda text: say(text, "yellow"))
@@ -69,11 +67,14 @@ def bench(
             table = _as_text(level, await driver.measure(scripts, level))
             if not json:
                 emit(table)
-                sys.stdout.flush()
             elif not model.quiet:
                 say(table)
 
-    run_async(measure())
+    try:
+        run_async(measure())
+    except GaveUpError as error:
+        say(f"error: {error}", "red")
+        return 1
     return int(bool(errors))
 
 

@@ -33,5 +33,6 @@ def _as_text(report: "Report") -> str:
     for finding in report.findings:
         lines.append(f"  {_LABELS[finding.status]:<6}{finding.name:<15}{finding.detail}")
         if finding.fix:
-            lines.append(f"{'':<23}fix: {' '.join(finding.fix.split())}")
+            label = "note" if finding.status == "absent" else "fix"
+            lines.append(f"{'':<23}{label}: {' '.join(finding.fix.split())}")
     return "\n".join(lines)

@@ -50,7 +50,7 @@ def _base_url(typed: str, profile: Profile) -> str:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not re.search(r"\s", url)
     except ValueError:
         valid = False
-    if not valid:
+    if not valid or parts.netloc.endswith(":"):  # an unset $PORT must not mean port 80
         raise UsageError(f"{masked_url(typed)!r} is not a base URL such as http://localhost:8000/v1")
     return urlunsplit((parts.scheme, parts.netloc, _base_path(parts.path.rstrip("/"), profile), parts.query, ""))
 

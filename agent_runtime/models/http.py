@@ -96,7 +96,8 @@ class HttpTransport(Transport):
         except aiohttp.ClientConnectorError as error:
             if error.errno == errno.EMFILE:
                 raise RetryableError("out of open files: raise `ulimit -n` or lower the concurrency") from None
-            raise RetryableError(f"cannot connect: {error.os_error}", kind="unreachable") from None
+            cause = "refused; is the server running?" if error.errno == errno.ECONNREFUSED else error.os_error
+            raise RetryableError(f"cannot connect: {cause}", kind="unreachable") from None
 
         async def close() -> None:
             _pooled_until[url.raw_authority] = time.monotonic() + KEEP_ALIVE

@@ -213,7 +213,9 @@ class Model:
     def _require_prices(self) -> None:
         for model in self._chain:
             if not model._cost_of:
-                raise UsageError(f"a cost limit needs prices, and none are known for {model.name}: set its prices")
+                raise UsageError(
+                    f"a cost limit needs prices, and none are known for {model.name}: set them, as with --prices"
+                )
 
     def _require_key(self, plan: Plan | None = None) -> None:
         plan = plan or self._plan()

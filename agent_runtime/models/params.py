@@ -43,6 +43,8 @@ _BUDGETS: dict[str, int] = dict(zip(get_args(Effort), (1024, 2048, 8192, 16384, 
 
 def check_params(given: Mapping[str, Any], where: str, *, beside: Iterable[str] = ()) -> Params:
     """`beside` are the caller's other keywords, which a misspelt one may have been meant for."""
+    if not isinstance(given, Mapping):
+        raise UsageError(f"{where}: expected a dict of parameters, not {type(given).__name__}")
     check_keys(given, (*Params.__annotations__, *beside), where)
     given = {key: value for key, value in given.items() if value is not None or not key.startswith("extra_")}
     for name, value in given.items():

@@ -59,7 +59,7 @@ class Plan:
                 for endpoint in model._endpoints
             }
         except TypeError as error:
-            raise UsageError(f"extra_body must be JSON: {error}") from None
+            raise UsageError(f"extra_body and tools' schemas must be JSON: {error}") from None
 
         self.key = (params.get("api_key") or "").strip() or None
         self.headers: dict[str, str] = without_none(params.get("extra_headers", {}))

@@ -19,8 +19,8 @@ from agent_runtime.protocols.profile import Profile
 
 DEFAULT_LOCAL_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 NO_MODEL = (
-    "name a model as provider:name, or as any name with a base URL. "
-    f"To try one without a key, the model 'local' downloads {DEFAULT_LOCAL_MODEL} (3.4 GB) and runs it here"
+    "name a model, as with --model: provider:name, or with --base-url the name that is served there. "
+    "'local' needs neither a key nor a server, and downloads 3.4 GB"
 )
 
 _ALIASES = {
@@ -48,9 +48,9 @@ def providers() -> frozenset[str]:
 
 def split_name(name: str, *, has_address: bool) -> tuple[str, str]:
     """The provider, which is "" for a bare base URL, and the name that the server knows."""
-    if not isinstance(name, str | None):
+    if not isinstance(name, str):
         raise UsageError(f"a model's name must be text, such as 'openai:gpt-5', not {type(name).__name__}")
-    if not name or not name.strip():
+    if not name.strip():
         raise UsageError(NO_MODEL)
     prefix, colon, rest = name.partition(":")
     provider = _ALIASES.get(prefix.lower(), prefix.lower())
@@ -62,7 +62,9 @@ def split_name(name: str, *, has_address: bool) -> tuple[str, str]:
         return provider, rest
     if colon and rest:
         raise UsageError(f"unknown provider {prefix!r}, and no base URL is given. {suggestion(provider, providers())}")
-    raise UsageError(f"unknown model {name!r}: {NO_MODEL}")
+    prefix, _, rest = name.partition("/")
+    guess = f". Did you mean '{prefix}:{rest}'?" if rest and _ALIASES.get(prefix, prefix) in providers() else ""
+    raise UsageError(f"unknown model {name!r}: write provider:name, or give its base URL, as with --base-url{guess}")
 
 
 def find_profile(
