@@ -15,7 +15,10 @@ ErrorKind = Literal[
     "not_found",
     "bad_request",
     "context_overflow",
+    "content_filter",
 ]
+LIMIT_KINDS = ("context_overflow", "content_filter")  # they end an episode as `limit`, not as `failed`
+REQUESTS_OWN_FAULT = ("bad_request", *LIMIT_KINDS)  # they say nothing about the endpoint's health
 
 
 class AgentRuntimeError(Exception):

@@ -91,7 +91,7 @@ def test_flags_that_say_where_a_model_is_touch_only_the_default(tmp_path):
     assert (default, [request.url[7] for request in requests]) == ("a", ["c", "b"])
     assert [request.body["max_tokens"] for request in requests] == [5, 5]
     assert _models(ModelFlags(config=config))[1] is None
-    with pytest.raises(UsageError, match="no model is chosen"):
+    with pytest.raises(UsageError, match="name a model"):
         _models(ModelFlags(config=config, base_url=["http://c.invalid/v1"]))
 
 

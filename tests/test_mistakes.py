@@ -173,6 +173,7 @@ def test_ctrl_c_while_the_command_starts_prints_no_traceback():
         (lambda m: Agent(m).run_sync("a", episode={"id": "a"}), "episode must be of the type Episode"),
         (lambda m: Agent(m).run_sync("a", params=5), "params must be a mapping"),
         (lambda m: Agent(m).run_sync("a", files=[5]), "each of files must be a path"),
+        (lambda m: ScriptedModel(lambda: "Hi."), r"a script must be a function of \(messages\)"),
         (lambda m: Image.from_file("none.png"), "no such image file"),
         (lambda m: load_tools(["corpus", "files"]), "one toolkit's name"),
         (lambda m: load_tools("research", corpus="notes"), 'as in corpus={"path"'),

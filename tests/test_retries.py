@@ -237,6 +237,12 @@ OVERFLOW = refusal(400, "prompt is too long")
     ("first", "second", "ending"),
     [
         (refusal(400), GOOD, ("failed", "bad_request")),
+        (refusal(400, code="content_filter"), GOOD, ("limit", "content_filter")),
+        (refusal(400, code="data_inspection_failed"), GOOD, ("limit", "content_filter")),
+        (refusal(400, code="InputTextSensitiveContentDetected"), GOOD, ("limit", "content_filter")),
+        (refusal(400, "Content Exists Risk", type="invalid_request_error"), GOOD, ("limit", "content_filter")),
+        (refusal(500, "input new_sensitive (1026)"), GOOD, ("limit", "content_filter")),
+        (refusal(400, "Invalid prompt: bad schema", code="invalid_prompt"), GOOD, ("failed", "bad_request")),
         (refusal(401), GOOD, ("completed", "answer")),
         (OVERFLOW, GOOD, ("completed", "answer")),
         (OVERFLOW, OVERFLOW, ("limit", "context_overflow")),

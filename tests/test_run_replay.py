@@ -151,6 +151,14 @@ async def test_an_overflow_replays_whether_a_view_mended_it_or_not(tmp_path, opt
     assert recorded.stop_reason == end and record(replayed) == record(recorded)
 
 
+async def test_a_filtered_prompt_replays(tmp_path):
+    model = ScriptedModel([FatalError("Filtered.", kind="content_filter")])
+    [recorded] = await run_batch(Agent(model), ["Go."], out=tmp_path / "a")
+    [replayed] = await run_batch(Agent(ScriptedModel([])), ["Go."], out=tmp_path / "b", replay=tmp_path / "a")
+    assert (recorded.status, recorded.stop_reason) == ("limit", "content_filter")
+    assert record(replayed) == record(recorded)
+
+
 async def test_a_replay_needs_a_recording_and_a_new_folder(tmp_path, recording):
     with pytest.raises(UsageError, match="is not a run's folder"):
         await World().run(tmp_path / "out", replay=tmp_path)

@@ -14,7 +14,7 @@ from agent_runtime.agent.director import Director
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import ChildStep, End, Step, ToolStarted, ToolTurn
 from agent_runtime.agent.workspace import workspace_of
-from agent_runtime.errors import ModelError, ToolError, UsageError
+from agent_runtime.errors import REQUESTS_OWN_FAULT, ModelError, ToolError, UsageError
 from agent_runtime.events import MessageAdded, ModelEvent
 from agent_runtime.messages import Json, Message, Setup, ToolCall
 from agent_runtime.models.inputs import Prompt, as_messages
@@ -181,7 +181,7 @@ class Journal(Scope):
             else:
                 reply = await chosen.generate(messages)
         except ModelError as error:
-            if error.kind in ("bad_request", "context_overflow"):
+            if error.kind in REQUESTS_OWN_FAULT:
                 raise
             raise ModelFailure(error.kind, str(error), chosen.name) from None
         self._require_open()

@@ -15,7 +15,7 @@ from agent_runtime.agent.steps import End
 from agent_runtime.agent.turns import Turns
 from agent_runtime.agent.workspace import copy_attachments
 from agent_runtime.concurrency import in_thread
-from agent_runtime.errors import ContextOverflowError, ModelError, StoreError
+from agent_runtime.errors import LIMIT_KINDS, ModelError, StoreError
 from agent_runtime.logs import log, log_position
 from agent_runtime.messages import Message, ToolCall
 from agent_runtime.registry.context import ModelFailure
@@ -99,7 +99,7 @@ class Loop:
                 await self._journal.refuse(episode.pending_calls, "The call was stopped: the episode ran out of time.")
             return await self._loop()
         except ModelError as error:
-            return End("limit" if isinstance(error, ContextOverflowError) else "failed", error.kind, error=str(error))
+            return End("limit" if error.kind in LIMIT_KINDS else "failed", error.kind, error=str(error))
         except ModelFailure as error:
             return End("failed", error.kind, error=str(error), helper=error.model)
         except StoreError as error:  # the tool cache's

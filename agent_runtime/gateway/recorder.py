@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import End
-from agent_runtime.errors import ContextOverflowError, ModelError, StoreError
+from agent_runtime.errors import LIMIT_KINDS, ModelError, StoreError
 from agent_runtime.gateway.marks import bare, digest, mark_after, opening_of
 from agent_runtime.messages import Message, ToolSpec
 from agent_runtime.runs.database import store_errors
@@ -155,4 +155,4 @@ def _end(reply: Message) -> End:
 
 
 def _failure(error: ModelError) -> End:
-    return End("limit" if isinstance(error, ContextOverflowError) else "failed", error.kind, error=str(error))
+    return End("limit" if error.kind in LIMIT_KINDS else "failed", error.kind, error=str(error))

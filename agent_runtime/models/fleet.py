@@ -5,7 +5,7 @@ import hashlib
 import time
 from collections.abc import Collection, Sequence
 
-from agent_runtime.errors import ModelError
+from agent_runtime.errors import REQUESTS_OWN_FAULT, ModelError
 from agent_runtime.logs import log
 from agent_runtime.models.endpoint import Endpoint
 from agent_runtime.models.masking import masked_url
@@ -16,7 +16,6 @@ FAULTS_TO_TAKE_OUT = 3
 FIRST_PROBE, LONGEST_PROBE = 0.25, 30.0
 
 OUT_AT_ONCE = ("unreachable", "auth", "not_found", "quota")
-REQUESTS_OWN_FAULT = ("bad_request", "context_overflow", "content_filter")
 
 
 class Replica:

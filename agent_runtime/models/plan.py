@@ -42,8 +42,8 @@ class Plan:
             self.stream = True
             model._warn("the reply is streamed after all, as this provider reasons only then")
         if model._record_tokens:
-            body = merge(body, profile.token_request)
-            self.stream &= not (profile.token_request and profile.tokens_need_whole_reply)
+            body = merge(body, profile.token_ids_body)
+            self.stream &= not (profile.token_ids_body and profile.token_ids_need_whole_reply)
         if self.stream:
             body = merge(body, {"stream": True, **profile.stream_body})
         extra = params.get("extra_body", {})

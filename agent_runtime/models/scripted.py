@@ -12,6 +12,7 @@ from agent_runtime.errors import FatalError, UsageError
 from agent_runtime.messages import CHARS_PER_TOKEN, Message, ToolCall
 from agent_runtime.models.model import Model
 from agent_runtime.models.transport import Request, Response, Transport, response_of
+from agent_runtime.options import check_function
 from agent_runtime.protocols.base import as_text
 
 Line = str | ToolCall | Sequence[ToolCall] | Message | Exception
@@ -40,6 +41,8 @@ class ScriptedModel(Model):
                 _as_reply(line, f"line {number} of the script")
         elif not callable(script):
             raise UsageError(f"a script is a list of replies, or a function of the messages, not {script!r:.80}")
+        else:
+            check_function("a script", script, "messages")
         if isinstance(profile := options.get("profile") or {}, Mapping):  # or else Model refuses it
             profile = {**profile, "transport": "local", "base_url": "none", "needs_key": False}
         options.update(protocol="chat", profile=profile)

@@ -187,7 +187,7 @@ class ChatDecoder(Decoder):
                     break  # a signature ends its block
                 merged.update({name: value for name, value in detail.items() if value})
                 # Some servers repeat all the text so far in each fragment.
-                if self.profile.cumulative_details and text.startswith(so_far := "".join(pieces)):
+                if self.profile.cumulative_reasoning and text.startswith(so_far := "".join(pieces)):
                     text = text[len(so_far) :]
                 pieces.append(text)
                 return text

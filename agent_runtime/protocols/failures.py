@@ -17,6 +17,11 @@ _OVERFLOW = re.compile(
     "|input is too long|exceed context limit",
     re.IGNORECASE,
 )
+_FILTERED = re.compile(
+    "content exists risk|blocked by content filtering|for safety reasons|violating our usage polic"
+    "|input was flagged|sensitivecontentdetected|new_sensitive",
+    re.IGNORECASE,
+)
 _NO_CREDIT = re.compile("credit balance is too low", re.IGNORECASE)
 _BAD_KEY = re.compile("api key not valid|pass a valid api key", re.IGNORECASE)  # Gemini says so with a 400
 _CODES: dict[ErrorKind, str] = {
@@ -27,8 +32,10 @@ _CODES: dict[ErrorKind, str] = {
     "not_found": "not_found_error model_not_found",
     "rate_limit": "rate_limit_error rate_limit_exceeded ramp_limit_exceeded throttlingexception 1002",
     "overloaded": "overloaded_error server_is_overloaded serviceunavailableexception",
-    "bad_request": "invalid_request_error invalid_prompt request_too_large validationexception 1026 1027 2013"
-    " data_residency_mismatch bio_policy misalignment_policy_violation image_content_policy_violation"
+    "content_filter": "content_filter content_policy_violation image_content_policy_violation bio_policy"
+    " misalignment_policy_violation data_inspection_failed datainspectionfailed 1026 1027 1301",
+    "bad_request": "invalid_request_error invalid_prompt request_too_large validationexception 2013"
+    " data_residency_mismatch"
     " invalid_image invalid_image_format invalid_base64_image invalid_image_url invalid_image_mode image_too_large"
     " image_too_small image_parse_error image_file_too_large unsupported_image_media_type empty_image_file"
     " failed_to_download_image image_file_not_found",
@@ -47,7 +54,7 @@ _KIND_OF_STATUS: dict[int, ErrorKind] = {
     504: "timeout",
     529: "overloaded",
 }
-_FATAL = ("auth", "quota", "not_found", "bad_request")
+_FATAL = ("auth", "quota", "not_found", "bad_request", "content_filter")
 
 
 def provider_error(body: Any, status: int | None = None, retry_codes: Collection[str] = ()) -> ModelError:
@@ -63,6 +70,8 @@ def provider_error(body: Any, status: int | None = None, retry_codes: Collection
         kind = "quota"
     elif _BAD_KEY.search(message):
         kind = "auth"
+    elif status not in (401, 429) and ("content_filter" in named or _FILTERED.search(" ".join((message, *codes)))):
+        kind = "content_filter"
     elif status:
         kind = _KIND_OF_STATUS.get(status, "server_error" if status >= 500 else "bad_request")
     else:

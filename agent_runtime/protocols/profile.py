@@ -64,9 +64,9 @@ class Profile(Struct, frozen=True, kw_only=True):
     refuses_user_after_tool: bool = False
 
     # Replies
-    cumulative_details: bool = False
+    cumulative_reasoning: bool = False
     hides_length_stop: bool = False
     retry_codes: tuple[str, ...] = ()
-    token_request: Json = {}
-    tokens_need_whole_reply: bool = False
+    token_ids_body: Json = {}
+    token_ids_need_whole_reply: bool = False
     adds_bos: bool = True

@@ -8,9 +8,8 @@ from typing import Protocol
 from msgspec import Struct
 
 from agent_runtime.agent.steps import End
-from agent_runtime.errors import ModelError, RetryableError
+from agent_runtime.errors import REQUESTS_OWN_FAULT, ModelError, RetryableError
 from agent_runtime.logs import log
-from agent_runtime.models.fleet import REQUESTS_OWN_FAULT
 from agent_runtime.models.model import Model
 from agent_runtime.runs.records import Record
 from agent_runtime.runs.store import Entry

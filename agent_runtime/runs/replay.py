@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.journal import Journal
 from agent_runtime.agent.steps import End, Step, View
-from agent_runtime.errors import ContextOverflowError
+from agent_runtime.errors import LIMIT_KINDS, ContextOverflowError, FatalError
 from agent_runtime.messages import Json, Message, Setup, ToolCall, Turn, to_plain
 from agent_runtime.registry.context import ModelFailure
 from agent_runtime.runs.changes import differences
@@ -81,7 +81,7 @@ class EpisodePlayback:
         episode, recorded = journal.episode, self._recorded
         what, has_turn = f"{self._who}request {episode.turns + 1}", episode.turns < len(self._turns_at)
         at = self._turns_at[episode.turns] if has_turn else len(recorded.messages)
-        if not (has_turn or recorded.stop_reason == "context_overflow"):
+        if not (has_turn or recorded.stop_reason in LIMIT_KINDS):
             self._lacks(what)
         start, self._compared = self._compared, at
         old, new = _sent(recorded.messages[start:at], start), _sent(episode.messages[start:], start)
@@ -97,6 +97,8 @@ class EpisodePlayback:
         if not has_turn:
             for step in steps:
                 journal._write(step)
+            if recorded.stop_reason == "content_filter":
+                raise FatalError(recorded.error or "", kind="content_filter")
             raise ContextOverflowError(recorded.error or "")
         return [*steps, recorded.messages[at]]
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.concurrency import as_async, cancel_and_wait
-from agent_runtime.errors import AgentRuntimeError, ModelError, StoreError, UsageError
+from agent_runtime.errors import REQUESTS_OWN_FAULT, AgentRuntimeError, ModelError, StoreError, UsageError
 from agent_runtime.messages import Usage
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.database import store_errors
@@ -180,7 +180,7 @@ class Scoring:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            if isinstance(error, ModelError) and error.kind not in ("bad_request", "context_overflow"):
+            if isinstance(error, ModelError) and error.kind not in REQUESTS_OWN_FAULT:
                 self._model_errors[name] += 1
                 if self._model_errors[name] >= HOPELESS_ERRORS or error.kind in ("auth", "quota", "not_found"):
                     self.on_stop(error.kind, f"the model of the scorer {name!r} fails: {error}")

@@ -18,6 +18,7 @@ _BAD_GATEWAY = _Words(502, "server_error", "server_error", "api_error")
 _WORDS = {
     "bad_request": _Words(400, _INVALID, "invalid_request", _INVALID),
     "context_overflow": _Words(400, _INVALID, "context_length_exceeded", _INVALID),
+    "content_filter": _Words(400, _INVALID, "content_filter", _INVALID),
     "wrong_key": _Words(401, _INVALID, "invalid_api_key", "authentication_error"),
     "quota": _Words(402, "insufficient_quota", "insufficient_quota", "billing_error"),
     "forbidden": _Words(403, _INVALID, "forbidden", "permission_error"),
