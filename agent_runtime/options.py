@@ -64,7 +64,7 @@ def score_bounds(given: list[str] | None, flag: str) -> float | dict[str, float]
         raise UsageError(f"{flag} takes one number, or NAME=NUMBER for each score that counts") from None
 
 
-def bounds_by_name(given: object, names: Iterable[str], option: str) -> dict[str, float]:
+def bounds_by_name(given: Any, names: Iterable[str], option: str) -> dict[str, float]:
     """A bare number holds for each of `names`."""
     bounds = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(names, given)
     for number in bounds.values():

@@ -32,7 +32,7 @@ def write_run(folder, size, turns):
     from agent_runtime.agent.steps import End
     from agent_runtime.messages import Message, ToolCall, Turn, Usage
     from agent_runtime.registry.tool import as_tools
-    from agent_runtime.runs.writer import RunWriter
+    from agent_runtime.runs.storage.writer import RunWriter
 
     rng, writer = random.Random(0), RunWriter(folder, {"source": "benchmark"})
     vocabulary, specs = " ".join([__doc__, write_run.__doc__]).split(), [tool.spec for tool in as_tools(TOOLS)]

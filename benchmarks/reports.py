@@ -16,7 +16,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import End
 from agent_runtime.messages import Message, ToolCall, Turn, Usage
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 
 ROLLOUTS = 4
 WORDS = [f"word{number}" for number in range(5000)]

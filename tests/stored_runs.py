@@ -7,7 +7,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import End
 from agent_runtime.messages import Message, ToolCall, ToolSpec, Turn, Usage
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 from agent_runtime.training import export_run
 
 

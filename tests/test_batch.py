@@ -23,7 +23,7 @@ from agent_runtime import (
     tool,
 )
 from agent_runtime.runs.coordinator import Coordinator
-from agent_runtime.runs.store import Store
+from agent_runtime.runs.storage.store import Store
 
 TASKS = [f"task {n}" for n in range(40)]
 

@@ -13,7 +13,7 @@ from agent_runtime.cli import _status_of
 from agent_runtime.dialects import registered_dialects
 from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Image, Message, Native, Setup, Text, Tokens, ToolCall, ToolSpec, Usage
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 from agent_runtime.training import export_run
 from agent_runtime.training.export import ExportOptions
 from agent_runtime.training.settings import Rendering, Selection

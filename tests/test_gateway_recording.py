@@ -218,6 +218,6 @@ async def test_a_reply_that_cannot_be_stored_still_reaches_the_client(tmp_path, 
     failures = []
     with pytest.raises(StoreError):
         async with serving(echo(), record=tmp_path, on_failure=failures.append) as gateway:
-            monkeypatch.setattr("agent_runtime.runs.store.Store._write", full)
+            monkeypatch.setattr("agent_runtime.runs.storage.store.Store._write", full)
             assert (await gateway.ask("chat")).message.text == "Heard Hi"
     assert [str(failure) for failure in failures] == ["the disk is full"]

@@ -14,7 +14,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import End, View
 from agent_runtime.cli import main
 from agent_runtime.messages import Setup, Timing, Turn, Usage
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 from agent_runtime.training import export_run, import_run
 from agent_runtime.training.atif import to_atif
 

@@ -18,7 +18,7 @@ from agent_runtime.errors import FatalError
 from agent_runtime.evals import report
 from agent_runtime.evals.outcomes import EpisodeCounts
 from agent_runtime.messages import Message, Usage
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 
 HOSTILE = [
     "\x1b[2J\x9b1m\u202eevil\rover",

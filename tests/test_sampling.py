@@ -23,7 +23,7 @@ from agent_runtime import (
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import End
 from agent_runtime.runs.forking import Fork
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 
 PRICES = {"input": 0, "output": 1e6}
 

@@ -30,7 +30,7 @@ from agent_runtime import (
 )
 from agent_runtime.agent.state import apply, changes
 from agent_runtime.agent.steps import StateChanged
-from agent_runtime.runs.records import StepDecoder, StepEncoder
+from agent_runtime.runs.storage.records import StepDecoder, StepEncoder
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "scenarios"
 PRICES = {"input": 1e6, "output": 1e6}

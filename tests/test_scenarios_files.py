@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from agent_runtime import Agent, ScriptedModel, UsageError, run_batch, tool
-from agent_runtime.runs.task_files import read_rows
-from agent_runtime.runs.tasks import TaskReader
-from agent_runtime.runs.yaml_values import yaml_documents
+from agent_runtime.runs.task_input.files import read_rows
+from agent_runtime.runs.task_input.reader import TaskReader
+from agent_runtime.runs.task_input.yaml_values import yaml_documents
 
 
 def read(path):

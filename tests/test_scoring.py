@@ -24,7 +24,7 @@ from agent_runtime.cli import main
 from agent_runtime.concurrency import cancel_and_wait
 from agent_runtime.runs.batch import Batch
 from agent_runtime.runs.coordinator import Coordinator
-from agent_runtime.runs.shipping import pack
+from agent_runtime.runs.workers.shipping import pack
 from agent_runtime.scorers import Judge
 
 PRICES = {"input": 1e6, "output": 0}  # a dollar a token

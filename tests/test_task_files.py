@@ -7,7 +7,7 @@ import pytest
 from conftest import needs_module
 
 from agent_runtime import Image, Message, ScriptedModel, Text, UsageError, run_batch_sync
-from agent_runtime.runs.task_files import read_rows
+from agent_runtime.runs.task_input.files import read_rows
 
 EXPECTED = [
     {"id": "1", "prompt": 'Say "é", twice;\nplease', "target": "a"},

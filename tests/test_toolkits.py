@@ -8,8 +8,8 @@ from command import command
 from conftest import needs_module
 
 from agent_runtime import Agent, Config, ScriptedModel, ToolCall, ToolContext, UsageError, load_tools, run_batch, tool
-from agent_runtime.runs.shipping import pack, unpack
 from agent_runtime.runs.task_agents import Folders, TaskAgents
+from agent_runtime.runs.workers.shipping import pack, unpack
 
 
 @tool(workspace=True, instructions="Files are in your workspace.")

@@ -18,7 +18,7 @@ from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import ChildStep, End, View
 from agent_runtime.dialects import registered_dialects
 from agent_runtime.messages import Turn, Usage
-from agent_runtime.runs.writer import RunWriter
+from agent_runtime.runs.storage.writer import RunWriter
 from agent_runtime.training import export_run
 from agent_runtime.viewer.overview import BINS, histogram
 from agent_runtime.viewer.server import STATIC, serving

@@ -15,7 +15,7 @@ from agent_runtime.errors import ParameterWarning, StoreError, UsageError
 from agent_runtime.hosts import is_loopback
 from agent_runtime.logs import log
 from agent_runtime.models.model import Model
-from agent_runtime.runs.tuning import SPARE_FILES, tuned_process
+from agent_runtime.runs.workers.tuning import SPARE_FILES, tuned_process
 
 MAX_CONNECTIONS = 10_000
 

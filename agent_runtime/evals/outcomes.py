@@ -13,9 +13,10 @@ from agent_runtime.errors import UsageError
 from agent_runtime.evals.statistics import UNIT, Bounds
 from agent_runtime.messages import Json
 from agent_runtime.options import bounds_by_name, suggestion
-from agent_runtime.runs.database import Database, store_errors
-from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.run import RunLike, folder_of
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.runs.storage.records import IS_FINISHED
+from agent_runtime.sqlite_files import store_errors
 
 T = TypeVar("T")
 

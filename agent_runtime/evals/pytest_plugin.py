@@ -13,13 +13,14 @@ from agent_runtime.agent.patterns import shown
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
-from agent_runtime.runs.batch import BatchOptions, run_batch_sync
-from agent_runtime.runs.database import FILE_NAME
+from agent_runtime.runs.batch import run_batch_sync
+from agent_runtime.runs.batch_options import BatchOptions
 from agent_runtime.runs.replay import MISMATCH
 from agent_runtime.runs.run import BatchStopped, Run
-from agent_runtime.runs.shipping import AgentSource
-from agent_runtime.runs.task_files import attachments_folder, read_rows
-from agent_runtime.runs.tasks import TaskReader
+from agent_runtime.runs.storage.database import FILE_NAME
+from agent_runtime.runs.task_input.files import attachments_folder, read_rows
+from agent_runtime.runs.task_input.reader import TaskReader
+from agent_runtime.runs.workers.shipping import AgentSource
 
 RECORD_FLAG = "--record-scenarios"
 MAX_MESSAGES_SHOWN = 30

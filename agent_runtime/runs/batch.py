@@ -1,76 +1,51 @@
-"""A batch from start to end: its checks, its tasks, its workers."""
+"""A batch from start to end: its settings, its tasks, its workers."""
 
 import asyncio
 import contextlib
 import hashlib
-import io
 import itertools
 import math
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Unpack
 
 from agent_runtime.agent.agent import Agent
 from agent_runtime.concurrency import run_sync
-from agent_runtime.errors import ParameterWarning, StoreError, UsageError
+from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
-from agent_runtime.options import as_path, check_function, check_keys, check_positive, check_types, without_none
+from agent_runtime.options import as_path
+from agent_runtime.runs.batch_options import (
+    DEFAULT_OUTAGE_WAIT,
+    BatchOptions,
+    Tasks,
+    check_options,
+    check_tasks,
+    warn_of_leak,
+)
 from agent_runtime.runs.changes import differences, run_config
 from agent_runtime.runs.coordinator import Coordinator
-from agent_runtime.runs.database import WORKSPACES, store_errors
-from agent_runtime.runs.jsonl import JsonlFile
-from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, reporting
+from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Tally, reporting
 from agent_runtime.runs.quota import Goal, Quota
-from agent_runtime.runs.records import IS_FINISHED
 from agent_runtime.runs.replay import Recording
 from agent_runtime.runs.run import BatchStopped, Run
 from agent_runtime.runs.scoring import Scoring
-from agent_runtime.runs.shipping import AgentSource
-from agent_runtime.runs.starting import start_workers
-from agent_runtime.runs.store import Store
+from agent_runtime.runs.storage.database import WORKSPACES
+from agent_runtime.runs.storage.jsonl import JsonlFile
+from agent_runtime.runs.storage.records import IS_FINISHED
+from agent_runtime.runs.storage.store import Store
 from agent_runtime.runs.task_agents import Folders, TaskAgents
-from agent_runtime.runs.task_files import Rows, attachments_folder, numbered, read_rows
+from agent_runtime.runs.task_input.files import attachments_folder, numbered, read_rows
+from agent_runtime.runs.task_input.reader import TaskReader
+from agent_runtime.runs.task_input.text import Rows
 from agent_runtime.runs.task_list import TaskList
-from agent_runtime.runs.tasks import TaskReader
-from agent_runtime.runs.tuning import allow_open_files
 from agent_runtime.runs.work import InOrder, Work
-from agent_runtime.scorers.loading import Scorers, load_scorers
-
-Tasks = str | os.PathLike[str] | Iterable[Any]
-
-DEFAULT_OUTAGE_WAIT = 3600.0
-
-_COUNTS = ("rollouts", "limit", "concurrency", "workers", "accept_until", "accept_per_task")
-
-
-class RunningOptions(TypedDict, total=False):
-    """docs/batches.md describes each."""
-
-    rollouts: int
-    limit: int | None
-    models: Mapping[str, Model] | None
-    score: Scorers
-    concurrency: int
-    workers: int | None
-    ray: str | None
-    max_run_cost: float | None
-    outage_wait: float
-    allow_changes: bool
-    jsonl: str | os.PathLike[str] | None
-    on_progress: Callable[[Progress], object] | None
-
-
-class BatchOptions(RunningOptions, total=False):
-    fields: Mapping[str, str | None] | None
-    prompt_template: str | None
-    encoding: str | None
-    replay: str | os.PathLike[str] | None
-    accept_until: int | None
-    accept_per_task: int | None
-    min_score: float | Mapping[str, float] | None
+from agent_runtime.runs.workers.shipping import AgentSource
+from agent_runtime.runs.workers.starting import start_workers
+from agent_runtime.runs.workers.tuning import allow_open_files
+from agent_runtime.scorers.loading import load_scorers
+from agent_runtime.sqlite_files import store_errors
 
 
 async def run_batch(
@@ -95,46 +70,10 @@ def run_batch_sync(
         return run_sync(batch.run())
 
 
-def _check_options(options: Mapping[str, Any]) -> None:
-    def given(*names: str) -> dict[str, Any]:
-        return without_none({name: options.get(name) for name in names})
-
-    check_keys(options, BatchOptions.__annotations__, "run_batch")
-    check_types(int, **given(*_COUNTS))
-    check_positive(**given(*_COUNTS, "max_run_cost"), outage_wait=options.get("outage_wait") or None)
-    check_types(str, **given("ray", "prompt_template", "encoding"))
-    check_types(Mapping, **given("models", "fields"))
-    check_function("on_progress", options.get("on_progress"), "progress")
-    for name, path in given("jsonl", "replay").items():
-        as_path(path, name)
-
-
-def _check_tasks(tasks: object) -> None:
-    if isinstance(tasks, str | os.PathLike):
-        if not os.path.exists(tasks):
-            hint = "; for one prompt, pass a list of it, or use `run`" if " " in str(tasks) else ""
-            raise UsageError(f"{tasks!s:.200}: no such file of tasks{hint}")
-    elif isinstance(tasks, io.IOBase):
-        raise UsageError("pass the task file's path, and not the open file")
-    elif isinstance(tasks, Mapping) or hasattr(tasks, "iloc"):
-        raise UsageError("iterating this gives names, not rows; pass a list of rows, such as df.to_dict('records')")
-    elif not (isinstance(tasks, Iterable) or hasattr(tasks, "__getitem__")):
-        raise UsageError(f"tasks must be a file's path, or rows, not {tasks!r:.80}")
-
-
-def _warn_of_leak(agent: Agent, tasks: Path) -> None:
-    """A model that can search the task file finds the targets there."""
-    toolkits = {tool._toolkit for member in agent._family() for tool in member.tools if tool._toolkit}
-    for options in (toolkit.options for toolkit in toolkits if toolkit.name == "corpus"):
-        if tasks.resolve().is_relative_to(options["path"].resolve()) and not options.get("exclude"):
-            text = f"{tasks} lies in the corpus, so the model may find the answers; move it, or set corpus.exclude"
-            warnings.warn(text, ParameterWarning, stacklevel=2)
-
-
 class Batch:
     def __init__(self, source: AgentSource | Model | str, tasks: Tasks, folder: Path, options: BatchOptions) -> None:
-        _check_options(options)
-        _check_tasks(tasks)
+        check_options(options)
+        check_tasks(tasks)
         wait = options.get("outage_wait")
         self._longest_outage = DEFAULT_OUTAGE_WAIT if wait is None else wait
         self._source = Agent(source) if isinstance(source, Model | str) else source
@@ -175,7 +114,7 @@ class Batch:
             if cache := member._tool_cache:
                 cache._check()
         if isinstance(self._tasks, str | os.PathLike):
-            _warn_of_leak(agent, Path(self._tasks))
+            warn_of_leak(agent, Path(self._tasks))
         config = self._config()
         self._store = store = self._resources.enter_context(contextlib.closing(Store(self._folder)))
         with store.transaction():

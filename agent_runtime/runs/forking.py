@@ -21,15 +21,17 @@ from agent_runtime.models.inputs import as_messages
 from agent_runtime.models.model import Model
 from agent_runtime.options import as_path, check_keys, check_types, one_or_several
 from agent_runtime.registry.tool import Tool
-from agent_runtime.runs.batch import Batch, RunningOptions
+from agent_runtime.runs.batch import Batch
+from agent_runtime.runs.batch_options import RunningOptions
 from agent_runtime.runs.changes import differences
-from agent_runtime.runs.database import Database, store_errors
-from agent_runtime.runs.records import IS_FINISHED, StepEncoder
 from agent_runtime.runs.run import Run, RunLike, folder_of
-from agent_runtime.runs.shipping import AgentSource
-from agent_runtime.runs.store import Entry
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.runs.storage.records import IS_FINISHED, StepEncoder
+from agent_runtime.runs.storage.store import Entry
 from agent_runtime.runs.task_agents import seed_offset
-from agent_runtime.runs.task_files import Rows
+from agent_runtime.runs.task_input.text import Rows
+from agent_runtime.runs.workers.shipping import AgentSource
+from agent_runtime.sqlite_files import store_errors
 
 
 class ForkOptions(RunningOptions, total=False):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from agent_runtime.errors import UsageError
 from agent_runtime.options import bounds_by_name, check_keys
-from agent_runtime.runs.store import Entry, Store
+from agent_runtime.runs.storage.store import Entry, Store
 from agent_runtime.runs.task_list import TaskList
 from agent_runtime.runs.work import Work
 

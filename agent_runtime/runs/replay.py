@@ -16,7 +16,8 @@ from agent_runtime.errors import LIMIT_KINDS, ContextOverflowError, FatalError
 from agent_runtime.messages import Json, Message, Setup, ToolCall, Turn, to_plain
 from agent_runtime.registry.context import ModelFailure
 from agent_runtime.runs.changes import differences
-from agent_runtime.runs.database import Database, store_errors
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.sqlite_files import store_errors
 
 MISMATCH = "replay_mismatch"
 MAX_TASKS_COMPARED = 100  # in the search for the task that an unknown one was made from

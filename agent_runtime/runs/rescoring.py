@@ -10,13 +10,13 @@ from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import UsageError
 from agent_runtime.options import check_function, check_keys, check_positive, check_types
 from agent_runtime.runs.coordinator import GRACE_SECONDS
-from agent_runtime.runs.database import store_errors
 from agent_runtime.runs.progress import DEFAULT_CONCURRENCY, Progress, Tally, over_cap, reporting
 from agent_runtime.runs.run import BatchStopped, Run, RunLike
 from agent_runtime.runs.scoring import Scoring
-from agent_runtime.runs.store import Store
-from agent_runtime.runs.tuning import allow_open_files
+from agent_runtime.runs.storage.store import Store
+from agent_runtime.runs.workers.tuning import allow_open_files
 from agent_runtime.scorers.loading import Scorers, load_scorers
+from agent_runtime.sqlite_files import store_errors
 
 
 class ScoreOptions(TypedDict, total=False):

@@ -11,7 +11,8 @@ from agent_runtime.agent.steps import STATUSES, Status
 from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Json, Usage
 from agent_runtime.options import suggestion
-from agent_runtime.runs.database import Database, store_errors
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.sqlite_files import store_errors
 
 
 class Run:

@@ -17,12 +17,12 @@ from agent_runtime.concurrency import as_async, cancel_and_wait
 from agent_runtime.errors import REQUESTS_OWN_FAULT, AgentRuntimeError, ModelError, StoreError, UsageError
 from agent_runtime.messages import Usage
 from agent_runtime.runs.changes import differences
-from agent_runtime.runs.database import store_errors
-from agent_runtime.runs.records import IS_FINISHED, error_text
-from agent_runtime.runs.store import Store, locked
+from agent_runtime.runs.storage.records import IS_FINISHED, error_text
+from agent_runtime.runs.storage.store import Store, locked
 from agent_runtime.scorers import expect
 from agent_runtime.scorers.judge import RUBRIC, Judge
 from agent_runtime.scorers.loading import Scorer, as_score, describe
+from agent_runtime.sqlite_files import store_errors
 
 HOPELESS_ERRORS = 20  # of a scorer's model, in a row
 

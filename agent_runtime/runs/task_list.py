@@ -7,8 +7,8 @@ import msgspec
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.changes import differences
-from agent_runtime.runs.store import Entry, Store
-from agent_runtime.runs.tasks import encode_task
+from agent_runtime.runs.storage.store import Entry, Store
+from agent_runtime.runs.task_input.reader import encode_task
 
 _POSITIONS = 2**36  # for each reading of the tasks
 _PAGE = 256

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
-from agent_runtime.runs.store import Entry
+from agent_runtime.runs.storage.store import Entry
 
 
 class Work(Protocol):
@@ -40,3 +40,6 @@ class InOrder(Work):
         entry, self._next = self._next, next(self._entries, None)
         assert entry
         return entry
+
+    def settle(self, number: int, scores: Mapping[str, float | None] | None) -> None:
+        return None

@@ -14,8 +14,9 @@ import msgspec
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Json
-from agent_runtime.runs.database import Database, store_errors
 from agent_runtime.runs.run import Run
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.sqlite_files import store_errors
 from agent_runtime.training.conversations import dataset_info
 from agent_runtime.training.files import DATASET_INFO, LEFT_OUT, PROVENANCE, Files, Write, split_paths
 from agent_runtime.training.formats import Formatter

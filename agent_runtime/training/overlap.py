@@ -19,9 +19,9 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message
 from agent_runtime.models.inputs import as_messages
 from agent_runtime.options import import_extra
-from agent_runtime.runs.scenario_files import scenario_files
-from agent_runtime.runs.task_files import read_rows
-from agent_runtime.runs.tasks import TASK_FIELDS, TaskReader
+from agent_runtime.runs.task_input.files import read_rows
+from agent_runtime.runs.task_input.reader import TASK_FIELDS, TaskReader
+from agent_runtime.runs.task_input.scenario_files import scenario_files
 from agent_runtime.training.samples import LeftOut
 from agent_runtime.training.settings import DEFAULT_NGRAM, Selection
 

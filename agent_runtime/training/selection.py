@@ -10,8 +10,8 @@ from msgspec import Struct
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
 from agent_runtime.options import bounds_by_name, score_bounds, suggestion
-from agent_runtime.runs.database import Database
-from agent_runtime.runs.records import FINISHED
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.runs.storage.records import FINISHED
 from agent_runtime.training.overlap import Benchmarks, said, texts
 from agent_runtime.training.samples import LeftOut
 from agent_runtime.training.settings import Format, Selection

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from agent_runtime.agent.episode import Episode
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, ToolCall, ToolSpec
-from agent_runtime.runs.database import Database
+from agent_runtime.runs.storage.database import Database
 from agent_runtime.training.samples import tools_of
 from agent_runtime.viewer.shelf import Shelf
 from agent_runtime.viewer.table import PAGE, Number, Selection, rows, selected

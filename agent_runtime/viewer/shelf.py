@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from agent_runtime.errors import UsageError
-from agent_runtime.runs.database import FILE_NAME, Database, store_errors
 from agent_runtime.runs.run import Run
+from agent_runtime.runs.storage.database import FILE_NAME, Database
+from agent_runtime.sqlite_files import store_errors
 
 T = TypeVar("T")
 

@@ -12,8 +12,8 @@ from msgspec.json import decode
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.outcomes import MEASURES, prompt_start
 from agent_runtime.messages import Json
-from agent_runtime.runs.database import Database
-from agent_runtime.runs.records import IS_FINISHED
+from agent_runtime.runs.storage.database import Database
+from agent_runtime.runs.storage.records import IS_FINISHED
 from agent_runtime.viewer.shelf import Shelf
 
 Number = Annotated[int, Meta(ge=0, lt=2**62)]

@@ -7,7 +7,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.dialects import Dialect, get_dialect, registered_dialects
 from agent_runtime.dialects.base import groups, split_system
 from agent_runtime.messages import Json
-from agent_runtime.runs.records import FINISHED
+from agent_runtime.runs.storage.records import FINISHED
 from agent_runtime.training.formats import Formatter
 from agent_runtime.training.masks import why_masked
 from agent_runtime.training.samples import LeftOut, Sample, samples_of

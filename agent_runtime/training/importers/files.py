@@ -9,7 +9,9 @@ from agent_runtime.arguments import check_depth
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import well_formed
 from agent_runtime.options import as_path
-from agent_runtime.runs.task_files import Rows, _JsonReader, read_rows
+from agent_runtime.runs.task_input.files import read_rows
+from agent_runtime.runs.task_input.json_values import JsonReader
+from agent_runtime.runs.task_input.text import Rows
 from agent_runtime.training.importers.shapes import is_message
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".pq", "")
@@ -43,9 +45,7 @@ def _lists(path: Path, encoding: str | None) -> Rows:
     with path.open("rb") as raw:
         encoding = encoding or json.detect_encoding(raw.read(4))
     with path.open(encoding=encoding, errors="surrogateescape") as file:
-        reader = _JsonReader(file.read)
-        while reader._peek():
-            yield f"line {reader._line}", reader._value()
+        yield from JsonReader(file.read).values()
 
 
 def storable(record: Any) -> tuple[Any, bytes]:

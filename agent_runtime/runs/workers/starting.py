@@ -5,14 +5,14 @@ import math
 import sys
 
 from agent_runtime.runs.coordinator import Coordinator
-from agent_runtime.runs.host import Host
-from agent_runtime.runs.link import Begin
-from agent_runtime.runs.processes import launch_process
-from agent_runtime.runs.ray_workers import ray_cluster
-from agent_runtime.runs.remote import Launch, WorkerPool
-from agent_runtime.runs.shipping import AgentSource, pack, shared_resources
 from agent_runtime.runs.task_agents import TaskAgents
-from agent_runtime.runs.tuning import tuned_process
+from agent_runtime.runs.workers.host import Host
+from agent_runtime.runs.workers.link import Begin
+from agent_runtime.runs.workers.processes import launch_process
+from agent_runtime.runs.workers.ray_actors import ray_cluster
+from agent_runtime.runs.workers.remote import Launch, WorkerPool
+from agent_runtime.runs.workers.shipping import AgentSource, pack, shared_resources
+from agent_runtime.runs.workers.tuning import tuned_process
 
 
 async def start_workers(

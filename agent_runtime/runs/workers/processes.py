@@ -8,8 +8,8 @@ import subprocess
 import sys
 
 from agent_runtime.concurrency import fast_loop, in_thread
-from agent_runtime.runs.link import Link, StreamLink
-from agent_runtime.runs.worker import WorkerSide
+from agent_runtime.runs.workers.link import Link, StreamLink
+from agent_runtime.runs.workers.worker import WorkerSide
 
 _BUFFER = 2**22
 

@@ -9,9 +9,9 @@ import msgspec
 
 from agent_runtime.agent.episode import FORMAT_VERSION
 from agent_runtime.errors import StoreError, UsageError
-from agent_runtime.runs.database import store_errors
-from agent_runtime.runs.records import IS_FINISHED
-from agent_runtime.runs.store import Store
+from agent_runtime.runs.storage.records import IS_FINISHED
+from agent_runtime.runs.storage.store import Store
+from agent_runtime.sqlite_files import store_errors
 
 _START_BYTES = 32  # of a line: enough for most of its episode's id
 

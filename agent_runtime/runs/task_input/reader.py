@@ -15,7 +15,7 @@ from agent_runtime.agent.state import MAX_DEPTH, is_json
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Json, Message, Text
 from agent_runtime.options import check_keys, check_types, suggestion
-from agent_runtime.runs.scenario_files import ScenarioRow
+from agent_runtime.runs.task_input.scenario_files import ScenarioRow
 
 _ALIASES = {
     "id": ("id",),

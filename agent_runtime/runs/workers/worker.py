@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 from agent_runtime.errors import ParameterWarning
 from agent_runtime.registry.cache import Slot
-from agent_runtime.runs import link
-from agent_runtime.runs.host import Assignment, Host
-from agent_runtime.runs.records import Record
-from agent_runtime.runs.shipping import Shipment, shared_resources, unpack
-from agent_runtime.runs.tuning import tuned_process
+from agent_runtime.runs.storage.records import Record
+from agent_runtime.runs.workers import link
+from agent_runtime.runs.workers.host import Assignment, Host
+from agent_runtime.runs.workers.shipping import Shipment, shared_resources, unpack
+from agent_runtime.runs.workers.tuning import tuned_process
 
 
 class WorkerSide:

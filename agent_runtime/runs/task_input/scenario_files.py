@@ -8,7 +8,7 @@ from typing import Any
 
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
-from agent_runtime.runs.database import FILE_NAME
+from agent_runtime.runs.storage.database import FILE_NAME
 
 SUFFIXES = (".yaml", ".yml", ".toml")
 MAX_FILE_CHARS = 16 * 2**20
@@ -42,7 +42,7 @@ def scenario_rows(text: str, name: Path) -> Iterator[tuple[str, Any]]:
     """`name` is the file's path from the folder that attachments are relative to."""
     if len(text) > MAX_FILE_CHARS:
         raise UsageError(f"it is longer than {MAX_FILE_CHARS:,} characters; use several files, or JSON Lines")
-    from agent_runtime.runs.yaml_values import yaml_documents  # PyYAML is slow to import
+    from agent_runtime.runs.task_input.yaml_values import yaml_documents  # PyYAML is slow to import
 
     try:
         documents = [_toml(text)] if name.suffix.lower() == ".toml" else yaml_documents(text)

@@ -11,9 +11,9 @@ from typing import Any
 from agent_runtime.concurrency import cancel_and_wait
 from agent_runtime.errors import UsageError
 from agent_runtime.options import import_extra
-from agent_runtime.runs.link import Link
-from agent_runtime.runs.remote import Launch
-from agent_runtime.runs.worker import WorkerSide
+from agent_runtime.runs.workers.link import Link
+from agent_runtime.runs.workers.remote import Launch
+from agent_runtime.runs.workers.worker import WorkerSide
 
 PLACEMENT_SECONDS = 300
 

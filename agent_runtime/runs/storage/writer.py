@@ -7,10 +7,10 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.agent.steps import Step
 from agent_runtime.messages import Json
-from agent_runtime.runs.database import store_errors
-from agent_runtime.runs.records import FINISHED, StepEncoder
-from agent_runtime.runs.store import Entry, Store
-from agent_runtime.runs.tasks import encode_task
+from agent_runtime.runs.storage.records import FINISHED, StepEncoder
+from agent_runtime.runs.storage.store import Entry, Store
+from agent_runtime.runs.task_input.reader import encode_task
+from agent_runtime.sqlite_files import store_errors
 
 
 class RunWriter:

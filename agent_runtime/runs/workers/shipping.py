@@ -18,7 +18,7 @@ from agent_runtime.agent.agent import Agent
 from agent_runtime.dialects import register_dialect, registered_dialects
 from agent_runtime.errors import UsageError
 from agent_runtime.registry.loading import TOOL_FILE_PREFIX, import_file
-from agent_runtime.runs.database import FILE_NAME
+from agent_runtime.runs.storage.database import FILE_NAME
 from agent_runtime.runs.task_agents import TaskAgents
 
 MAX_SOURCE_BYTES = 32 * 2**20

@@ -10,9 +10,8 @@ from agent_runtime.agent.episode import FORMAT_VERSION, Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Usage
-from agent_runtime.runs.records import IS_FINISHED, StepDecoder
-from agent_runtime.sqlite_files import connect, is_empty
-from agent_runtime.sqlite_files import store_errors as store_errors
+from agent_runtime.runs.storage.records import IS_FINISHED, StepDecoder
+from agent_runtime.sqlite_files import connect, is_empty, store_errors
 
 FILE_NAME = "run.sqlite"
 WORKSPACES = "workspaces"

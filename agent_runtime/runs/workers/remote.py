@@ -14,10 +14,10 @@ from agent_runtime.errors import ParameterWarning, StoreError, UsageError
 from agent_runtime.logs import log
 from agent_runtime.models.throttle import RateLimit
 from agent_runtime.registry.cache import Slot
-from agent_runtime.runs import link
 from agent_runtime.runs.coordinator import Coordinator
-from agent_runtime.runs.host import Assignment
-from agent_runtime.runs.records import Record
+from agent_runtime.runs.storage.records import Record
+from agent_runtime.runs.workers import link
+from agent_runtime.runs.workers.host import Assignment
 
 RESTART_TRIES = 3
 

@@ -15,7 +15,7 @@ from agent_runtime.agent.scenario import is_scenario
 from agent_runtime.agent.steps import End, Step
 from agent_runtime.logs import log
 from agent_runtime.registry.context import Halt
-from agent_runtime.runs.records import Record, StepDecoder, StepEncoder, error_text
+from agent_runtime.runs.storage.records import Record, StepDecoder, StepEncoder, error_text
 from agent_runtime.runs.task_agents import TaskAgents
 
 

@@ -15,8 +15,9 @@ from msgspec.structs import astuple
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json, Usage
-from agent_runtime.runs.database import PUT_SCORE, SCHEMA, USAGE_COLUMNS, Database, score_row, store_errors
-from agent_runtime.runs.records import FINISHED, Record, Summary
+from agent_runtime.runs.storage.database import PUT_SCORE, SCHEMA, USAGE_COLUMNS, Database, score_row
+from agent_runtime.runs.storage.records import FINISHED, Record, Summary
+from agent_runtime.sqlite_files import store_errors
 
 if TYPE_CHECKING:
     from filelock import FileLock
