@@ -144,9 +144,9 @@ class Setup:
         self.dialect = dialect
         self.params = params
         self.tools = tuple(tools)
-        self.id = id or hashlib.sha256(msgspec.json.encode(self.to_dict(), order="sorted")).hexdigest()[:16]
+        self.id = id or hashlib.sha256(msgspec.json.encode(self._to_dict(), order="sorted")).hexdigest()[:16]
 
-    def to_dict(self, *, with_tools: bool = True) -> Json:
+    def _to_dict(self, *, with_tools: bool = True) -> Json:
         data = {"model": self.model, "protocol": self.protocol, "dialect": self.dialect, "params": self.params}
         return data | {"tools": to_plain(self.tools)} if with_tools else data
 

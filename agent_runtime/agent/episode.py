@@ -131,7 +131,7 @@ class Episode:
             "turns": self.turns,
             "seconds": round(self.seconds, 3),
             # A setup lists its tools only where they are not the episode's.
-            "setups": {id: setup.to_dict(with_tools=setup.tools != tuple(self.tools)) for id, setup in setups.items()},
+            "setups": {id: setup._to_dict(with_tools=setup.tools != tuple(self.tools)) for id, setup in setups.items()},
             "messages": [message.to_dict() for message in self.messages],
             "views": [{"from": at} | _untagged(view) for at, view in self._views],
             "tool_turns": [{"call_id": step.call_id, "reply": step.reply.to_dict()} for step in self._tool_turns],

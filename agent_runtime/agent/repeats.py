@@ -22,7 +22,8 @@ class RepeatWatch:
         self._recent, self._matches = [], [0] * LONGEST_CYCLE
 
     def add(self, reply: Message, results: Sequence[Message]) -> None:
-        turn = [(call.name, call.arguments, call.raw) for call in reply.tool_calls], [m.content for m in results]
+        calls = zip(reply.tool_calls, results, strict=True)
+        turn = [(call.name, call.arguments, call.raw, result.content) for call, result in calls]
         for length, earlier in enumerate(self._recent):
             self._matches[length] = self._matches[length] + 1 if turn == earlier else 0
         self._recent = [turn, *self._recent[: LONGEST_CYCLE - 1]]

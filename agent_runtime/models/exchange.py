@@ -1,11 +1,11 @@
 """One attempt: send a request and read its reply, within the time-outs."""
 
-import asyncio
 import email.utils
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 
+from agent_runtime.deadlines import Deadline
 from agent_runtime.errors import ContextOverflowError, FatalError, ModelError, RetryableError
 from agent_runtime.events import Delta, ModelEvent
 from agent_runtime.models.reply import Reply
@@ -20,18 +20,20 @@ LINGER = 0.25  # seconds to wait, after the last event, for the end that lets th
 USAGE_WAIT = 10.0  # seconds to wait, after the model has finished, for its usage
 
 
-class _Watchdog:
-    """One timer for a whole reply. It looks at the reply when it fires, so that a read costs nothing."""
+class _Watchdog(Deadline):
+    """One deadline for a whole reply. It looks at the reply when it is reached, so that a read costs nothing."""
 
-    def __init__(self, scope: asyncio.Timeout, reply: Reply, timeouts: Timeouts) -> None:
-        self._scope, self._reply, self._timeouts = scope, reply, timeouts
-        self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(min(timeouts.first_token, timeouts.idle, timeouts.total), self._check)
+    def __init__(self, reply: Reply, timeouts: Timeouts) -> None:
+        super().__init__(min(timeouts.first_token, timeouts.idle, timeouts.total))
+        self._reply, self._timeouts = reply, timeouts
         self.reading_since: float | None = reply.sent_at  # None while a slow listener holds the reply up
+        self.is_lingering = False  # the model has finished, and only the reply's last bytes are awaited
         self.complaint = ""
 
-    def _check(self) -> None:
-        reply, limits, now = self._reply, self._timeouts, time.monotonic()
+    def extension(self, now: float) -> float:
+        if self.is_lingering:
+            return 0
+        reply, limits = self._reply, self._timeouts
         deadlines = {f"the reply took more than {limits.total:g} s (time-out: total)": reply.sent_at + limits.total}
         if reply.output_times:
             quiet_since = max(reply.last_event_at, self.reading_since or now)
@@ -41,13 +43,7 @@ class _Watchdog:
                 reply.sent_at + limits.first_token
             )
         self.complaint = min(deadlines, key=deadlines.__getitem__)
-        if (left := deadlines[self.complaint] - now) > 0:
-            self._timer = self._loop.call_later(min(left, limits.idle), self._check)
-        else:
-            self._scope.reschedule(0)
-
-    def stop(self) -> None:
-        self._timer.cancel()
+        return min(deadlines[self.complaint] - now, limits.idle)
 
 
 async def exchange(
@@ -61,10 +57,9 @@ async def exchange(
     """Feeds `reply`. Once the model has finished, a connection that breaks or stalls does not lose the reply."""
     deltas: list[Delta] = []
     reply.assembler.deltas = deltas if listener else None
-    decoder, scope, response = reply.decoder, asyncio.timeout(None), None
-    watchdog = _Watchdog(scope, reply, timeouts)
+    decoder, watchdog, response = reply.decoder, _Watchdog(reply, timeouts), None
     try:
-        async with scope:
+        with watchdog:
             response = await transport.post(request)
             if response.status >= 300:
                 raise await _refusal(response, retry_codes)
@@ -77,16 +72,14 @@ async def exchange(
                     await deliver(deltas, listener)
                     watchdog.reading_since = time.monotonic()
                 if decoder.complete:
-                    watchdog.stop()
-                    wait = LINGER if decoder.ended else min(USAGE_WAIT, timeouts.idle)
-                    scope.reschedule(asyncio.get_running_loop().time() + wait)
+                    watchdog.is_lingering = True
+                    watchdog.move(LINGER if decoder.ended else min(USAGE_WAIT, timeouts.idle))
     except transport.read_errors as error:
         if not decoder.complete:
-            if scope.expired():
+            if watchdog.expired:
                 raise RetryableError(watchdog.complaint, kind="timeout") from None
             raise RetryableError(f"the connection broke: {type(error).__name__}: {error}", kind="connection") from None
     finally:
-        watchdog.stop()
         if response and response.close:
             await response.close()
 

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from agent_runtime.arguments import read_arguments
+from agent_runtime.deadlines import Deadline
 from agent_runtime.errors import ToolError
 from agent_runtime.logs import log
 from agent_runtime.messages import Content, Json, Message, ToolCall
@@ -115,9 +116,9 @@ async def _call(tool: Tool, keywords: Json, context: ToolContext) -> Message:
         keywords[tool._context_parameter] = context
     if not tool.repeatable:
         await context._scope.starting(call)
-    deadline = asyncio.timeout(tool.timeout)
+    deadline = Deadline(tool.timeout)
     try:
-        async with deadline:
+        with deadline:
             value = await tool._run(**keywords)
         return result_message(call, value, max_chars=tool.max_result_chars)
     except asyncio.CancelledError:
@@ -128,7 +129,7 @@ async def _call(tool: Tool, keywords: Json, context: ToolContext) -> Message:
         if isinstance(error, BaseExceptionGroup) and (halts := error.subgroup(Halt)):  # from the tool's own task group
             raise halts.exceptions[0] from None
         late = ToolError(f"The tool timed out after {tool.timeout or 0:g} s. Ask for less, or try another way.")
-        return _failure(call, late if deadline.expired() else error)
+        return _failure(call, late if deadline.expired else error)
 
 
 def _validated(tool: Tool, arguments: Json) -> Json:

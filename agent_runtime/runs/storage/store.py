@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import secrets
 import sqlite3
 import time
@@ -43,6 +44,13 @@ class Entry:
         self.is_inserted = head is not None
         self.failed_before = summary.status == "failed"
         self.crashes = 0
+
+
+def _summary_row(entry: Entry) -> list[object]:
+    """SQLite stores NaN as NULL, and Python binds it many times as fast as None, for which it seeks an adapter."""
+    summary = entry.summary
+    values = entry.head, *astuple(summary)[:-1], *astuple(summary.usage), entry.number
+    return [math.nan if value is None else value for value in values]
 
 
 def locked(folder: Path, name: str, doing: str) -> "FileLock":
@@ -207,10 +215,7 @@ class Store(Database):
             raise self.failed
 
     def _write(self) -> None:
-        summaries = [
-            (entry.head, *astuple(entry.summary)[:-1], *astuple(entry.summary.usage), entry.number)
-            for entry in self._changed.values()
-        ]
+        summaries = list(map(_summary_row, self._changed.values()))
         with store_errors(self.path):
             connection = self.connection
             if sync := time.monotonic() >= self._sync_at:
