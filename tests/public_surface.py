@@ -159,7 +159,7 @@ def surface(folder):
         **{name: list(record.__struct_fields__) for name, record in keys.items()},
         "a task": list(TASK_FIELDS),
         "providers": sorted(providers()),
-        "dialects": [dialect.name for dialect in registered_dialects()],
+        "dialects": [it.name for it in registered_dialects() if type(it).__module__.startswith("agent_runtime.")],
         "the gateway's routes": list(_ROUTES),
     }
 
