@@ -79,7 +79,7 @@ async def test_errors_are_short_and_keep_the_variables():
         python("x"),
     )
     assert all(result.is_error for result in (deep, library, syntax, leaving, asking))
-    assert "RecursionError" in deep.text and len(deep.text.splitlines()) < 20
+    assert "RecursionError" in deep.text and deep.text.count("File ") <= 6
     assert "json.loads('{')" in library.text and library.text.count("File ") == 2
     assert "SyntaxError" in syntax.text and "kernel" not in syntax.text + library.text + deep.text
     assert (leaving.text.splitlines()[-1], kept.text) == ("SystemExit: 3", "1")
