@@ -82,8 +82,8 @@ def check_types(kind: type, **values: object) -> None:
 def check_function(name: str, value: object, *takes: str) -> None:
     """`takes` names the arguments that it will be called with."""
     try:
-        if value is not None:
-            inspect.signature(value).bind(*takes)  # type: ignore[arg-type]
+        if value is not None:  # a decorator may supply some arguments itself
+            inspect.signature(value, follow_wrapped=False).bind(*takes)  # type: ignore[arg-type]
     except TypeError:
         raise UsageError(f"{name} must be a function of ({', '.join(takes)}), not {value!r:.80}") from None
     except ValueError:  # a built-in with no signature

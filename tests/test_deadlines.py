@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from agent_runtime.cli.terminal import run_async
 from agent_runtime.deadlines import Deadline
 
 
@@ -71,11 +72,12 @@ async def test_a_cancellation_from_outside_stays_one_even_after_the_time_is_up(t
 
 def test_it_works_on_one_loop_after_another(timeout):
     async def late():
-        async with timeout(60):
-            pass
+        for long in (60, 1e300):
+            async with timeout(long):
+                pass
         async with timeout(0.01):
             await asyncio.sleep(60)
 
-    for _ in range(2):
+    for run in (asyncio.run, run_async, asyncio.run):  # the commands' loop is uvloop
         with pytest.raises(TimeoutError):
-            asyncio.run(late())
+            run(late())

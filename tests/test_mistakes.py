@@ -1,5 +1,6 @@
 """What new users get wrong in a batch: each is named at once, and none costs a request or bends the exit status."""
 
+import functools
 import io
 import os
 import subprocess
@@ -7,11 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from command import start
+from command import COMMAND, start
 from fake_server import chat, refusal
 
 from agent_runtime import (
     Agent,
+    BatchStopped,
     Config,
     FatalError,
     Image,
@@ -25,7 +27,8 @@ from agent_runtime import (
     score_run,
 )
 from agent_runtime.cli import _status_of
-from agent_runtime.scorers import Judge
+from agent_runtime.runs.task_list import TaskList
+from agent_runtime.scorers import Judge, exact
 
 YES = [{"id": "a", "prompt": "Yes?", "target": "yes"}]
 
@@ -110,6 +113,79 @@ async def test_a_run_that_no_model_has_answered_takes_another_model_but_no_other
         await run_batch(wrong, YES, out="run")
 
 
+def refusing(name="typo", kind="bad_request"):
+    return ScriptedModel(lambda messages: FatalError("No.", kind=kind), name=name)
+
+
+async def test_a_tasks_own_model_may_be_corrected_until_one_has_answered():
+    tasks, unused = [{"prompt": "Yes?", "model": "own"}], ScriptedModel(never)
+    await run_batch(unused, tasks, out="run", models={"own": refusing()})
+    [episode] = await run_batch(unused, tasks, out="run", models={"own": ScriptedModel(["yes"], name="good")})
+    assert (episode.model, episode.answer) == ("good", "yes")
+    with pytest.raises(UsageError, match="other settings"):
+        await run_batch(unused, tasks, out="run", models={"own": refusing()})
+
+
+async def test_a_second_mistyped_name_stops_the_run_as_the_first_did():
+    for name in ("goood", "godo"):
+        with pytest.raises(BatchStopped) as stop:
+            await run_batch(refusing(name, "not_found"), list("abcde"), out="run")
+        assert (stop.value.reason, stop.value.run.counts["failed"]) == ("not_found", 0)
+
+
+async def test_settings_that_have_shaped_an_unanswered_episode_are_not_forgotten():
+    await run_batch(Agent(refusing(), system="Old."), YES, out="run")
+    await run_batch(Agent(refusing(), system="New."), YES, out="run", allow_changes=True)
+    run = await run_batch(Agent(refusing(), system="New."), YES, out="run")
+    with run._open() as database:
+        assert [config["system"] for config in database.setting("configs")] == ["Old.", "New."]
+
+    messages = [{"role": "user", "content": "Look."}]
+    for id in "abc":
+        call = {"id": id, "type": "function", "function": {"name": "look", "arguments": "{}"}}
+        messages += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": id, "content": id}]
+    await run_batch(Agent(refusing(), keep_results=1), [{"messages": messages}], out="viewed")
+    with pytest.raises(UsageError, match="keep_results"):
+        await run_batch(refusing(), [{"messages": messages}], out="viewed")
+
+
+async def test_unusual_but_valid_functions_are_taken():
+    def with_limit(check):
+        @functools.wraps(check)
+        def wrapper(answer, messages):
+            return check(answer, messages, 3)
+
+        return wrapper
+
+    class Lenient(Judge):
+        async def __call__(self, episode):
+            return 1
+
+    async def note(progress):
+        done.append(progress.done)
+
+    agent = Agent(ScriptedModel(["yes"]), check_answer=with_limit(lambda answer, _, limit: len(answer) <= limit))
+    scorers, done = [functools.wraps(exact)(lambda episode: 1), Lenient(ScriptedModel(never))], []
+    [episode] = await run_batch(agent, ["Has no target."], out="run", score=scorers, on_progress=note)
+    assert (episode.answer, episode.scores, done[-1]) == ("yes", {"exact": 1, "lenient": 1}, 1)
+
+
+def test_help_before_the_command_is_given_whatever_follows(capfd):
+    assert _status_of(["-h", "run", "--temperature", "0.5"]) == 0
+    assert "Usage" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("method", ["__init__", "add"])
+def test_ctrl_c_while_tasks_are_read_says_only_that(command, monkeypatch, method):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    command("batch tasks.csv --out run --limit 1", status=0)
+    monkeypatch.setattr(TaskList, method, interrupt)
+    [line] = command("batch tasks.csv --out run", status=130).splitlines()
+    assert line.startswith("Interrupted.")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -151,6 +227,13 @@ def test_a_closed_pipe_changes_neither_the_work_nor_the_status(server, reply, st
     os.close(closed)
     assert [process.wait() for process in started] == [status, status]
     assert Run("run").counts["failed" if status else "completed"] == 2
+
+
+def test_a_batch_runs_with_no_standard_streams_at_all(server):
+    server.replies = [chat("yes")]
+    batch = [COMMAND, "batch", "tasks.csv", "--out", "run", "--model", "m", "--base-url", server.url]
+    assert subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *batch], check=False).returncode == 0
+    assert Run("run").counts["completed"] == 2
 
 
 def test_ctrl_c_while_the_command_starts_prints_no_traceback():
@@ -212,7 +295,7 @@ async def test_a_toolkit_that_is_left_out_or_can_read_the_targets_is_warned_of(m
 
 
 def test_what_a_tool_prints_stays_out_of_the_result(server, capfd):
-    Path("loud.py").write_text("def shout():\n    print('Hey!')\nTOOLS = [shout]")
+    Path("loud.py").write_text("def shout():\n    print('Hey!')\nTOOLS = [shout]\nprint('Loaded.')")
     server.replies = [chat(calls=[("shout", {})]), chat("Done.")]
     assert _status_of(["run", "Go.", "--model", "m", "--base-url", server.url, "--tools", "loud.py", "--quiet"]) == 0
-    assert capfd.readouterr() == ("Done.\n", "Hey!\n")
+    assert capfd.readouterr() == ("Done.\n", "Loaded.\nHey!\n")

@@ -10,7 +10,7 @@ from importlib.metadata import version
 import cyclopts
 
 from agent_runtime.cli.mistakes import explained, refuse_fractions
-from agent_runtime.cli.terminal import discard, say
+from agent_runtime.cli.terminal import discard, fill_closed_streams, say
 from agent_runtime.errors import AgentRuntimeError, ModelError, ParameterWarning
 
 app = cyclopts.App(
@@ -40,6 +40,7 @@ for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    fill_closed_streams()
     gc.freeze()  # what is imported stays, so neither a long batch nor the exit need look at it again
     warnings.simplefilter("always", ParameterWarning)  # each model already says each thing once
     warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", "yellow")

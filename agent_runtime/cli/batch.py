@@ -76,6 +76,6 @@ def batch(
             agent, params = work.agents.for_task(task)
             return show_request(agent, task.get("messages") or task["prompt"], work.agents.files_of(task), **params)
         status = run_job(work, out, display, again=None if replay else "the same command again")
-        if not running.limit and (count := work.earlier_tasks()):
+        if status != 130 and not running.limit and (count := work.earlier_tasks()):
             say(f"Tasks in {out} that {tasks} no longer has: {count:,}. Reports and exports count them too.", "yellow")
         return status

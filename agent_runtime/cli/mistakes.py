@@ -28,7 +28,8 @@ def explained(error: Exception, words: Sequence[str]) -> str:
 def refuse_fractions(app: cyclopts.App, words: Sequence[str]) -> None:
     """The parser would round them."""
     pairs = itertools.pairwise(part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word]))
-    if fractions := {flag: value for flag, value in pairs if re.fullmatch(r"-?\d*\.\d*[1-9]\d*", value)}:
+    fractions = {flag: value for flag, value in pairs if re.fullmatch(r"[-+]?\d*\.\d*[1-9]\d*", value)}
+    if fractions and not words[0].startswith("-"):  # --help and --version may come before the command
         for argument in app[words[0]].assemble_argument_collection():
             if argument.name in fractions and argument.hint in (int, int | None, list[int] | None):
                 raise UsageError(f"{argument.name} takes a whole number, not {fractions[argument.name]}")

@@ -40,7 +40,8 @@ def run(
     """
     if re.fullmatch(r"--\w[\w-]*(=\S*)?", prompt):
         raise UsageError(f"{prompt.partition('=')[0]} is no option, and there is no prompt")
-    agent = loop.build(model)
+    with redirect_stdout(sys.stderr):  # what tools and their files print is no part of the answer
+        agent = loop.build(model)
     text = sys.stdin.buffer.read().decode("utf-8-sig") if prompt == "-" else prompt
     parts: list[str | Image] = [text, *map(Image.from_file, image or ())]
     files = file or []
@@ -48,7 +49,7 @@ def run(
         return show_request(agent, parts, files)
     if not model.quiet and agent.model._profile.transport == "local":
         say(f"Loading {agent.model.name}. This takes a minute, and the first time a download too.", "dim")
-    with redirect_stdout(sys.stderr):  # what a tool prints is no part of the answer
+    with redirect_stdout(sys.stderr):
         episode = run_async(agent.run(parts, files=files) if model.quiet else _run_live(agent, parts, files))
     if episode.status == "failed":
         say(f"error: {episode.error}", "red")

@@ -25,6 +25,14 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 
+def fill_closed_streams() -> None:
+    """As after `>&-`. The next file to be opened would take the stream's number, and uvloop aborts on that."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            os.set_inheritable(number := os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(number, mode, encoding="utf-8"))
+
+
 def discard(stream: IO[str]) -> None:
     """For a pipe whose reader has gone, as after `| head`. The command goes on, so its exit status still holds."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -121,8 +121,9 @@ class Batch:
             if self.agents.recording and store.value("SELECT 1 FROM episodes LIMIT 1"):
                 raise UsageError(f"a replay needs a new folder: the episodes in {self._folder} would not be checked")
             configs = store.configs_for(config)
-            if self._is_a_false_start(configs[-1], config):
+            if self._is_a_false_start(configs, config):
                 configs = [config]
+                store.set_setting("models", {})
             store.set_setting("configs", [*configs, config] if self._accept(configs[-1], config) else configs)
             cap = options.get("max_run_cost") or store.setting("max_run_cost")
             self._cap = cap if cap and math.isfinite(cap) else None
@@ -158,11 +159,13 @@ class Batch:
         if self.scorers:
             self._scoring.prepare(self._resources, capped=bool(self._cap))
 
-    def _is_a_false_start(self, old: Json, new: Json) -> bool:
-        """Whether no model has replied yet, as after a mistyped name, and the stored openings still fit."""
+    def _is_a_false_start(self, earlier: list[Json], new: Json) -> bool:
+        """Whether the store holds only openings that still fit, and failures, as after a mistyped model's name."""
         used = f"SELECT 1 FROM episodes WHERE turns OR input_tokens OR {IS_FINISHED} LIMIT 1"
-        same_opening = all(old.get(key) == new.get(key) for key in ("system", "prompt_template"))
-        return same_opening and not self._store.value(used)
+        shaped = """SELECT 1 FROM (SELECT CAST(data AS TEXT) AS step FROM steps) WHERE json_extract(step, '$.type')
+            NOT IN ('message', 'state', 'end') OR json_extract(step, '$.injected') IS NOT NULL LIMIT 1"""
+        same_opening = all(old.get(key) == new.get(key) for old in earlier for key in ("system", "prompt_template"))
+        return same_opening and not (self._store.value(used) or self._store.value(shaped))
 
     def _accept(self, old: Json, new: Json) -> bool:
         """Whether the settings have changed. Raises if they may not."""
@@ -220,7 +223,8 @@ class Batch:
     def earlier_tasks(self) -> int:
         """How many tasks with episodes only earlier starts were given. Reports and exports count them too."""
         query = "SELECT count(*) FROM task_order WHERE position >= ? AND task IN (SELECT task FROM episodes)"
-        return int(self._store.value(query, self._list.end))
+        with store_errors(self._store.path):
+            return int(self._store.value(query, self._list.end))
 
     def interrupt(self) -> bool:
         """Asks for a stop that waits briefly for replies in flight. False if none can be in flight yet."""

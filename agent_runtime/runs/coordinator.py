@@ -227,10 +227,11 @@ class Coordinator:
         entry = self._active.pop(number)
         del self._workers[worker][number]
         failure = self._failures.pop(number, None)
-        if failure and failure.end.stop_reason == "not_found" and entry.summary.model != self._agents.agent.model.name:
+        model = failure.record.summary.model if failure else None  # the entry's may be that of an earlier start
+        if failure and failure.end.stop_reason == "not_found" and model != self._agents.agent.model.name:
             self.fail(failure)  # a task that names a wrong model is a bad task, not an outage
         elif failure:
-            watch = self._watch(entry, failure.end.helper or failure.record.summary.model)
+            watch = self._watch(entry, failure.end.helper or model)
             if failure.end.helper and self._tally.done > self._tally.done_before:
                 watch.has_replied = True  # a helper's replies are not seen here, but whole episodes have worked
             watch.failed(failure)

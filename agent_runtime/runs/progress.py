@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -69,9 +70,13 @@ async def reporting(
 ) -> AsyncIterator[None]:
     """Reports now and then, and once more at the end."""
 
+    async def report_now() -> None:
+        if report and inspect.isawaitable(result := report(progress())):
+            await result
+
     async def keep_reporting() -> None:
         while report:
-            report(progress())
+            await report_now()
             await asyncio.sleep(REPORT_SECONDS)
 
     task = asyncio.create_task(keep_reporting())
@@ -79,8 +84,7 @@ async def reporting(
         yield
     finally:
         await cancel_and_wait(task)
-    if report:
-        report(progress())
+    await report_now()
 
 
 class Tally:

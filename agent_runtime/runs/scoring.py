@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from agent_runtime import scorers as built_in
 from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.concurrency import as_async, cancel_and_wait
@@ -19,9 +20,8 @@ from agent_runtime.messages import Usage
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.storage.records import IS_FINISHED, error_text
 from agent_runtime.runs.storage.store import Store, locked
-from agent_runtime.scorers import expect
 from agent_runtime.scorers.judge import RUBRIC, Judge
-from agent_runtime.scorers.loading import Scorer, as_score, describe
+from agent_runtime.scorers.loading import BUILT_IN, Scorer, as_score, describe
 from agent_runtime.sqlite_files import store_errors
 
 HOPELESS_ERRORS = 20  # of a scorer's model, in a row
@@ -30,9 +30,10 @@ Ended = tuple[int, int]  # an episode's head and number
 
 
 def needs_target(scorer: Scorer) -> bool:
-    if isinstance(scorer, Judge):
+    """Of our own scorers only: a user's wrapper or subclass may find its target elsewhere."""
+    if type(scorer) is Judge:
         return scorer.rubric == RUBRIC
-    return scorer is not expect and getattr(scorer, "__module__", "").startswith("agent_runtime.scorers.")
+    return any(scorer is getattr(built_in, name) for name in BUILT_IN if name != "expect")
 
 
 def _place_in(scorer: Scorer, error: BaseException) -> str:
