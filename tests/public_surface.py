@@ -10,15 +10,21 @@ import msgspec
 
 import agent_runtime
 from agent_runtime import Agent, Episode, Model, ScriptedModel, Tool, ToolCache, ToolCall, load_tools, run_batch_sync
-from agent_runtime.agent import config, scenario
+from agent_runtime.agent import config, patterns, scenario, steps
+from agent_runtime.agent.views import ViewRules
 from agent_runtime.cli import _COMMANDS, app
 from agent_runtime.dialects import ChatTemplate, registered_dialects
+from agent_runtime.errors import ErrorKind
+from agent_runtime.evals.pytest_plugin import RECORD_FLAG, Scenario
 from agent_runtime.gateway.server import _ROUTES
-from agent_runtime.messages import Setup
+from agent_runtime.messages import Role, Setup, StopReason
+from agent_runtime.models.prices import Prices
 from agent_runtime.models.profiles import providers
+from agent_runtime.models.transport import Timeouts
+from agent_runtime.probes import check, findings, measures
 from agent_runtime.protocols.profile import Profile
 from agent_runtime.registry.loading import TOOLKIT_GROUP
-from agent_runtime.runs.task_input.reader import TASK_FIELDS
+from agent_runtime.runs.task_input.reader import _ALIASES
 from agent_runtime.scorers import Judge
 from agent_runtime_tools.citations import only_opened
 
@@ -114,12 +120,24 @@ def python_names(folder):
     return surface
 
 
+def stored_records():
+    """A reader passes over a field that it does not know, so a renamed one would be lost in silence."""
+    reached = list(records_in(steps.Step))
+    for kind in reached:
+        tag = kind.__struct_config__.tag
+        yield f"a stored {kind.__name__}", [*kind.__struct_encode_fields__, *([f"type:{tag}"] if tag else [])]
+        held = (record for hint in typing.get_type_hints(kind).values() for record in records_in(hint))
+        reached += [record for record in dict.fromkeys(held) if record not in reached]
+
+
 def flags(command):
     for argument in app[command].assemble_argument_collection(default_parameter=app.default_parameter):
         if argument.show:
             value = argument.field_info.default
             yield from (f"{name}{'' if value is None else default(value)}" for name in argument.names)
             yield from (f"{argument.name}:{choice}" for choice in argument.get_choices() or ())
+            if list in map(typing.get_origin, (argument.hint, *typing.get_args(argument.hint))):
+                yield f"{argument.name}:repeats"
 
 
 def toolkits(folder):
@@ -151,13 +169,24 @@ def surface(folder):
         "a scenario's expect": scenario.Expectations,
         "a canned result": scenario.CannedResult,
         "a simulated user": scenario.SimulatedUser,
+        "agent.toml [context]": ViewRules,
+        "a model's timeouts": Timeouts,
+        "a model's prices": Prices,
+        "check --json": check.Report,
+        "a finding of check": findings.Finding,
+        "bench --json": measures.Row,
     }
+    words = {"a status": steps.Status, "a turn's stop reason": StopReason, "an error's kind": ErrorKind, "a role": Role}
     return {
         **python_names(folder),
         **{f"agent-runtime {command}": list(flags(command)) for command in _COMMANDS},
         **dict(toolkits(folder)),
+        **dict(stored_records()),
         **{name: list(record.__struct_fields__) for name, record in keys.items()},
-        "a task": list(TASK_FIELDS),
+        "a task": [alias for aliases in _ALIASES.values() for alias in aliases],
+        **{name: list(typing.get_args(values)) for name, values in words.items()},
+        "a pattern": list(patterns.OPERATORS),
+        "the pytest plugin": [RECORD_FLAG, *(name for name in vars(Scenario) if name[0] != "_")],
         "providers": sorted(providers()),
         "dialects": [it.name for it in registered_dialects() if type(it).__module__.startswith("agent_runtime.")],
         "the gateway's routes": list(_ROUTES),
@@ -175,9 +204,9 @@ def missing(items, *, among):
 
 
 def broken(today):
-    """What is gone or changed, and what has become required."""
+    """What is gone or changed, and what has become required or async."""
     then = recorded()
-    return missing(then, among=today) + [item for item in missing(today, among=then) if item.endswith("!")]
+    return missing(then, among=today) + [item for item in missing(today, among=then) if item.endswith(("!", "> async"))]
 
 
 if __name__ == "__main__":

@@ -12,9 +12,13 @@ from gateway_client import serving, user
 from agent_runtime import Run, ToolCache, fork_run, run_batch
 from agent_runtime.agent.episode import FORMAT_VERSION
 from agent_runtime.evals import report
+from agent_runtime.runs.task_input.reader import TaskReader
 from agent_runtime.training import export_run, import_run
 
 KINDS = ["batch", "fork", "recording", "import"]
+COLUMNS = "SELECT m.name, c.* FROM sqlite_master m, pragma_table_info(m.name) c ORDER BY 1, 2"
+UNIQUE_COLUMNS = """SELECT m.name, i.name, c.name
+    FROM sqlite_master m, pragma_index_list(m.name) i, pragma_index_info(i.name) c WHERE i."unique" ORDER BY 1, 2, 3"""
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="format-{}".format)
@@ -92,5 +96,22 @@ async def test_the_tables_change_only_with_the_version(tmp_path):
     await write(tmp_path / "today")
     for name in ["tool-cache.sqlite", *(f"{kind}/run.sqlite" for kind in KINDS)]:
         released = shutil.copy(STORED / f"format-{FORMAT_VERSION}" / name, tmp_path / "released")
-        query = "SELECT m.name, c.* FROM sqlite_master m, pragma_table_info(m.name) c ORDER BY 1, 2"
-        assert rows(tmp_path / "today" / name, query) == rows(released, query), "raise FORMAT_VERSION and migrate"
+        today = tmp_path / "today" / name
+        for query in (COLUMNS, UNIQUE_COLUMNS):
+            assert rows(today, query) == rows(released, query), "raise FORMAT_VERSION and migrate"
+        if name.endswith("run.sqlite"):  # under a new name, a stored spending cap would be overlooked
+            assert {*rows(today, "SELECT name FROM settings")} >= {*rows(released, "SELECT name FROM settings")}
+
+
+@pytest.mark.parametrize(
+    ("row", "id"),
+    [
+        ("Größe?", "18a0549da84d"),
+        ({"messages": [{"role": "user", "content": "Hi."}], "model": "m", "params": {"seed": 1}}, "5c44c1462bf5"),
+        ({"prompt": "Hi.", "tools": ["send"], "files": ["a.txt"], "script": {"user": ["More."]}}, "e0a5ac2ebd90"),
+        ({"text": "Hi.", "language": "Basque"}, "a40412eb6ed0"),
+    ],
+)
+def test_a_task_without_an_id_gets_the_one_that_it_always_got(row, id):
+    """With another, a resumed run would be paid for again."""
+    assert TaskReader(template="{text}" if "language" in row else None).read(row)[0]["id"] == id
