@@ -17,11 +17,14 @@ _OVERFLOW = re.compile(
     "|input is too long|exceed context limit",
     re.IGNORECASE,
 )
+# A filtered episode is never run again, so these are too long to match a closed account or an echo of the prompt.
 _FILTERED = re.compile(
-    "content exists risk|blocked by content filtering|for safety reasons|violating our usage polic"
-    "|input was flagged|sensitivecontentdetected|new_sensitive",
+    "content exists risk|output blocked by content filtering policy|limited access to this content for safety reasons"
+    "|flagged as potentially violating our usage polic|your input was flagged for|sensitivecontentdetected"
+    "|(input|output) new_sensitive",
     re.IGNORECASE,
 )
+_FILTERS_STATUSES = (None, 400, 403, 422, 451, 500)
 _NO_CREDIT = re.compile("credit balance is too low", re.IGNORECASE)
 _BAD_KEY = re.compile("api key not valid|pass a valid api key", re.IGNORECASE)  # Gemini says so with a 400
 _CODES: dict[ErrorKind, str] = {
@@ -62,7 +65,8 @@ def provider_error(body: Any, status: int | None = None, retry_codes: Collection
     message, codes = _describe(body)
     text = (f"HTTP {status}: " if status else "the reply holds an error: ") + message
     status = status or next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
-    if status != 429 and _OVERFLOW.search(" ".join((message, *codes))):
+    said = " ".join((message, *codes))
+    if status != 429 and _OVERFLOW.search(said):
         return ContextOverflowError(text, status=status)
     named = [_KIND_OF_CODE[code] for code in codes if code in _KIND_OF_CODE and code not in retry_codes]
     kind: ErrorKind
@@ -70,7 +74,7 @@ def provider_error(body: Any, status: int | None = None, retry_codes: Collection
         kind = "quota"
     elif _BAD_KEY.search(message):
         kind = "auth"
-    elif status not in (401, 429) and ("content_filter" in named or _FILTERED.search(" ".join((message, *codes)))):
+    elif status in _FILTERS_STATUSES and ("content_filter" in named or _FILTERED.search(said)):
         kind = "content_filter"
     elif status:
         kind = _KIND_OF_STATUS.get(status, "server_error" if status >= 500 else "bad_request")
