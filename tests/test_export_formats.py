@@ -362,6 +362,24 @@ def test_only_an_export_is_overwritten(tmp_path, name):
     assert (tmp_path / name).read_text() == "My tasks"
 
 
+@pytest.mark.parametrize("validation", [None, 0.5])
+def test_a_split_made_by_hand_beside_an_export_is_kept(tmp_path, validation):
+    run, out, own = stored(tmp_path, PARALLEL), tmp_path / "a.jsonl", tmp_path / "a.validation.jsonl"
+    export_run(run, out=out)
+    own.write_text("My split")
+    with pytest.raises(UsageError, match=f"{own.name} exists and was not written by an export"):
+        export_run(run, out=out, validation=validation)
+    assert own.read_text() == "My split"
+
+
+def test_an_export_that_keeps_nothing_leaves_earlier_validation_rows(tmp_path):
+    run, out = stored(tmp_path, PARALLEL), tmp_path / "a.jsonl"
+    assert export_run(run, out=out, validation=0.999)["rows"] == {"train": 0, "validation": 1}
+    with pytest.raises(AgentRuntimeError, match="no episode was kept"):
+        export_run(run, out=out, validation=0.999, format="rl")
+    assert len(read(tmp_path / "a.validation.jsonl")) == 1
+
+
 def test_an_export_that_keeps_nothing_fails_and_replaces_nothing(tmp_path, capsys):
     run = stored(tmp_path, *rollouts((1, [reply("A")]), (0, [reply("B")])))
     earlier = Exported(run, "messages")
@@ -434,7 +452,7 @@ def test_every_flag_is_a_typed_option():
 def test_mistakes_leave_an_earlier_export_alone(tmp_path, options, message):
     run, options = stored(tmp_path, PARALLEL), {"format": "messages", **options}
     (tmp_path / "a.jsonl").write_text("earlier")
-    (tmp_path / "a.jsonl.provenance.json").write_text("{}")
+    (tmp_path / "a.jsonl.provenance.json").write_text('{"files": {"train": {}}}')
     with pytest.raises(UsageError, match=message):
         export_run(run, out=f"{tmp_path}/{options.pop('out', 'a.jsonl')}", **options)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "a.jsonl.provenance.json", "run"]

@@ -18,7 +18,7 @@ from agent_runtime.runs.run import Run
 from agent_runtime.runs.storage.database import Database
 from agent_runtime.sqlite_files import store_errors
 from agent_runtime.training.conversations import dataset_info
-from agent_runtime.training.files import DATASET_INFO, LEFT_OUT, PROVENANCE, Files, Write, split_paths
+from agent_runtime.training.files import DATASET_INFO, LEFT_OUT, PROVENANCE, Files, Write, has_rows, split_paths
 from agent_runtime.training.formats import Formatter
 from agent_runtime.training.overlap import Duplicates
 from agent_runtime.training.pairs import Pair, Pairing, Scored
@@ -50,7 +50,7 @@ class Exporter:
                 open_rows = files.parquet if self._format == "verl" else files.lines
                 writes = {split: open_rows(path, writers) for split, path in paths.items()}
                 report = self.write(writes, files.lines(out.with_name(out.name + LEFT_OUT), writers))
-            if self.came_to_nothing and out.exists() and out.stat().st_size:
+            if self.came_to_nothing and any(map(has_rows, paths.values())):
                 why = ", ".join(f"{count:,} {reason}" for reason, count in (self._left_out + self._refused).items())
                 raise AgentRuntimeError(f"no episode was kept ({why or 'the run has none'}), so {out} stays as it was")
             report["files"] = {split: {"name": p.name, "sha256": files.digest(p)} for split, p in paths.items()}

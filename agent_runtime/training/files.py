@@ -32,14 +32,24 @@ def file_path(out: object) -> Path:
 
 
 def split_paths(out: Path, *, validation: bool) -> dict[str, Path]:
-    second = out.with_stem(f"{out.stem}.validation")
-    if not validation and second.exists():
-        raise UsageError(f"{out.name} would overlap {second}, of an earlier split: remove that, or give --validation")
-    paths = {"train": out} | ({"validation": second} if validation else {})
-    for path in paths.values():
-        if path.exists() and path.stat().st_size and not out.with_name(out.name + PROVENANCE).exists():
+    paths = {"train": out, "validation": out.with_stem(f"{out.stem}.validation")}
+    for split, path in paths.items():
+        if has_rows(path) and split not in _earlier_splits(out):
             raise UsageError(f"{path} exists and was not written by an export: remove it, or choose another --out")
+    if not validation and (second := paths.pop("validation")).exists():
+        raise UsageError(f"{out.name} would overlap {second}, of an earlier split: remove that, or give --validation")
     return paths
+
+
+def has_rows(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _earlier_splits(out: Path) -> list[str]:
+    try:
+        return [*msgspec.json.decode(out.with_name(out.name + PROVENANCE).read_bytes())["files"]]
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return []
 
 
 class Files(contextlib.ExitStack):
