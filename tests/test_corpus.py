@@ -184,8 +184,18 @@ def test_excluded_files_runs_and_lock_files_are_passed_over(tmp_path):
 
 def test_a_title_is_the_heading_after_any_front_matter(tmp_path):
     files = {"a.md": b"---\r\ntags: x\r\n---\r\n\r\n# Gulls\r\nText", "b.md": b"Text\n# Later"}
+    files["c.md"] = files["a.md"].replace(b"\n", b"")
     _, read = toolkit(path=folder_of(tmp_path, files))
-    assert [read(name).split("\n")[1] for name in files] == ["title: Gulls", "title: b"]
+    assert [read(name).split("\n")[1] for name in files] == ["title: Gulls", "title: b", "title: Gulls"]
+
+
+def test_a_folder_that_cannot_be_read_is_not_blamed_on_the_index(tmp_path, monkeypatch):
+    def refuse(self, folder):  # root may read any real one
+        raise PermissionError(13, "Permission denied", str(folder))
+
+    monkeypatch.setattr(sources.FolderSource, "_entries", refuse)
+    with pytest.raises(UsageError, match=r"cannot read the corpus .*: Permission denied"):
+        toolkit(path=folder_of(tmp_path, {"a.md": b"kelp"}))
 
 
 def test_the_index_follows_a_folder_and_leaves_it_untouched(tmp_path):

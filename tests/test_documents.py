@@ -72,6 +72,7 @@ def test_text_and_csv_are_given_as_written(written, named):
 @pytest.mark.parametrize("written", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_the_named_encoding_is_only_for_files_that_are_not_unicode(written):
     assert to_text("Zoë leads".encode(written), "a.txt", "cp1252") == "Zoë leads"
+    assert to_text("Zoe leads.".encode(written), "a.txt", "utf-16-le") == "Zoe leads."
 
 
 @pytest.mark.parametrize(

@@ -48,9 +48,11 @@ def _encoding_of(data: bytes, named: str) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     try:
-        return named if data.decode().isascii() else "utf-8"
+        data.decode()
     except UnicodeError:
         return named
+    # UTF-16 without a mark and ISO-2022 can pass for UTF-8.
+    return named if b"\0" in data or (data.isascii() and b"\x1b" in data) else "utf-8"
 
 
 def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
@@ -69,5 +71,5 @@ def to_text(data: bytes, name: str, encoding: str = "utf-8") -> str:
         if "\0" not in (text := data.decode(encoding)):
             return text.removeprefix("\ufeff")
     if b"\0" in data:
-        raise DocumentError("it is neither text nor a known kind of document")
+        raise DocumentError("it holds NUL bytes, so it is neither text nor a known kind of document")
     raise DocumentError(f"it is not {encoding} text; save it as UTF-8, or name its encoding")

@@ -46,6 +46,8 @@ def toolkit(
     except DocumentError as error:
         raise UsageError(f"corpus.encoding: {error}") from None
     except OSError as error:
+        if error.filename and Path(error.filename).is_relative_to(path) and not cache.is_relative_to(path):
+            raise UsageError(f"cannot read the corpus {error.filename}: {error.strerror}") from None
         raise UsageError(f"cannot index {path} in {cache} (corpus.index_dir): {error}") from None
     if skipped:
         lines = [f"{path}: the corpus leaves out {len(skipped)} of the files:", *skipped[:SKIPPED_SHOWN]]

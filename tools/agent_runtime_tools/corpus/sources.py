@@ -20,7 +20,7 @@ MAX_TITLE_CHARS = 200
 
 # The later names are those of BEIR and Pyserini collections.
 _ID_FIELDS, _TEXT_FIELDS = ("id", "_id", "docid"), ("text", "contents")
-_HEADING = re.compile(r"\s*(?:---\s.*?\n---\s+)?# ([^\n]+)", re.DOTALL)  # after any front matter
+_HEADING = re.compile(r"\s*(?:---\s.*?[\r\n]---\s+)?# ([^\r\n]+)", re.DOTALL)  # after any front matter
 
 
 class Document(NamedTuple):
