@@ -58,11 +58,12 @@ def test_a_scorer_takes_an_episode(name):
 
 
 def test_a_rubric_is_text_or_a_path(tmp_path):
-    model, file = ScriptedModel(["correct"]), tmp_path / "rubric.md"
+    model, file = ScriptedModel(["correct"]), tmp_path / "my rubric.md"
     file.write_bytes("\ufeffBe brief.\r\nBe fair.\r\n".encode())
     assert Judge(model, rubric=file).rubric == "Be brief.\nBe fair."
     file.write_text("Be fair.", encoding="utf-16")
-    for rubric, said in [("rubric.md", "as a Path"), (["a"], "as a Path"), (tmp_path, "no such file"), (file, "UTF-8")]:
+    not_text = [(rubric, "as a Path") for rubric in ("rubric.md", str(file), ["a"])]
+    for rubric, said in [*not_text, (tmp_path, "no such file"), (file, "UTF-8")]:
         with pytest.raises(UsageError, match=said):
             Judge(model, rubric=rubric)
 

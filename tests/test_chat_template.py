@@ -210,7 +210,7 @@ def test_loads_from_the_hub(tmp_path, monkeypatch):
         ("a.jinja", None, "no file, folder or"),
         ("a.jinja", b"", "holds no chat template"),
         ("a.jinja", b"\xff", "cannot read"),
-        ("a.jinja", b"{% if %}", "TemplateSyntaxError"),
+        ("a.jinja", b"\n{% if %}", "TemplateSyntaxError at line 2"),
         ("a.jinja", b"hello", "does not show a user's text"),
         ("a.jinja", b"{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
         ("a.jinja", b"{{ messages.__class__.__mro__ }}", "SecurityError"),

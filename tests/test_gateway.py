@@ -101,6 +101,8 @@ def test_flags_that_say_where_a_model_is_touch_only_the_default(tmp_path):
         (["--client-key-env", "UNSET_VARIABLE"], "--client-key-env"),
         (["--api-key-env", "UNSET_VARIABLE"], "UNSET_VARIABLE is not set"),
         (["--host", "127.1"], "clients need a key"),  # not known as loopback, yet harmless if the guard fails
+        (["--host", "http://127.0.0.1"], "an address alone"),
+        (["--host", "127.0.0.1:8787"], "goes in --port"),
         (["--protocol", "completions", "--chat-template", "missing.jinja"], "missing.jinja"),
         (["--port", "70000"], "--port"),
         (["--port", "{port}"], "cannot listen"),

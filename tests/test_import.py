@@ -359,6 +359,8 @@ MISTAKES = [
     ({"a": HELLO, "b": HELLO}, "both 'a' and 'b'"),
     ({"prompt": HELLO[:1], "chosen": HELLO[1:], "rejected": HELLO[1:]}, "preference pair"),
     ({"messages": [{"role": "user", "text": "Hello"}, HELLO[1]]}, "message 1: it has no content"),
+    ({"messages": [*HELLO, {"from": None, "value": "Hi"}]}, "message 3: it has no role"),
+    ({"messages": [*HELLO, {"role": "assistant", "tool_calls": [{"function": {}}]}]}, "message 3: a call has no name"),
     ({"messages": [*HELLO, "text"]}, "message 3: it is not shaped like a message"),
     ({"messages": chat(("user", "a"), ("critic", "b"))}, "message 2: its role is 'critic'"),
     ({"messages": [*HELLO, *chat(("tool", "x"))]}, "message 3: it is a result, but"),

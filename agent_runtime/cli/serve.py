@@ -47,6 +47,8 @@ def serve(
     key = os.environ.get(client_key_env, "").strip() if client_key_env is not None else None
     if key == "":  # the name is not shown, as it may be the key itself
         raise UsageError("the variable that --client-key-env names is not set")
+    if "/" in host or host.count(":") == 1:
+        raise UsageError(f"--host takes an address alone, such as 127.0.0.1, not {host!r}; the port goes in --port")
     if not (key or is_loopback(host)):
         raise UsageError(f"{host!r} is not a loopback address, so clients need a key: give --client-key-env")
     if not 0 <= port < 2**16:

@@ -106,7 +106,9 @@ class ChatTemplate:
             template = _compiled(environment, self._tool_text if tools else self._text)
             return str(template.render(defaults | variables | given))
         except Exception as error:  # a template is a program, and can fail in any way
-            raise UsageError(f"the chat template {self._source} failed: {type(error).__name__}: {error}") from error
+            line = f" at line {error.lineno}" if hasattr(error, "lineno") else ""
+            cause = f"{type(error).__name__}{line}: {error}"
+            raise UsageError(f"the chat template {self._source} failed: {cause}") from error
 
     def _try(self, form: _Form, messages: Sequence[Message]) -> str:
         try:

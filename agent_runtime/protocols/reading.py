@@ -171,6 +171,8 @@ def _known_part(part: Any) -> Text | Image | None:
 
 def _call(call: Mapping[str, Any]) -> ToolCall:
     function = call.get("function", call)
+    if function.get("name") is None:
+        raise UsageError(f"a call has no name: {call!r:.200}")
     arguments = function.get("arguments", function.get("input", ""))
     text = call.get("raw") or "" if arguments is None else as_text(arguments)
     return read_call(well_formed(function["name"]), text, as_id(call.get("call_id") or call.get("id")))

@@ -1,6 +1,7 @@
 """A model as a scorer."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
 
@@ -78,7 +79,7 @@ def _rubric_text(rubric: str | Path) -> str:
             rubric = rubric.read_text(encoding="utf-8-sig")
         except UnicodeError:
             raise UsageError(f"{rubric} is not UTF-8 text; save it as UTF-8") from None
-    elif not isinstance(rubric, str) or re.fullmatch(r"\S+\.[A-Za-z]{2,8}", rubric):
+    elif not isinstance(rubric, str) or re.fullmatch(r"\S+\.[A-Za-z]{2,8}", rubric) or os.path.isfile(rubric):
         raise UsageError(f"rubric takes the rubric's text, or its file as a Path, not {rubric!r:.80}")
     if not rubric.strip():
         raise UsageError("the judge's rubric is empty")

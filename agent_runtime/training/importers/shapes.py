@@ -31,6 +31,8 @@ def as_chat(item: Any) -> Json:
         raise UsageError(f"it is not shaped like a message: {item!r:.80}")
     calls: list[ToolCall] = []
     if (given := item.get("role") or item.get("from")) is None:  # an item of Responses
+        if "type" not in item:
+            raise UsageError(f"it has no role: {item!r:.200}")
         return item | {"calls": calls}
     role, key = given.strip().lower(), "content" if "role" in item else "value"
     if item.keys().isdisjoint((key, "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content")):
