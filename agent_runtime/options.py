@@ -6,6 +6,7 @@ import importlib
 import inspect
 import io
 import math
+import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -43,9 +44,16 @@ def convert(given: Mapping[str, Any], record: type[T], where: str) -> T:
         raise UsageError(f"{where}: expected a table of settings, got {type(given).__name__}")
     check_keys(given, getattr(record, "__struct_fields__", None) or _fields_of(record), where)
     try:
-        return msgspec.convert(given, record)
+        return msgspec.convert({key: _plain_number(value) for key, value in given.items()}, record)
     except msgspec.ValidationError as error:
         raise UsageError(f"{where}: {str(error).replace('`$.', '`')}") from None
+
+
+def _plain_number(value: Any) -> Any:
+    """msgspec refuses numpy's numbers, which a sweep gives."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return value
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def check_positive(**values: float | None) -> None:

@@ -189,6 +189,7 @@ def test_ctrl_c_while_tasks_are_read_says_only_that(command, monkeypatch, method
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("batch tasks.csv --out answers.jsonl", "add --jsonl FILE"),
         ("batch tasks.csv", "--out is required"),
         ("batch tasks.csv --out run --score exact f1", "'f1' is one argument too many"),
         ("batch tasks.csv --out run --rollouts 2.5", "--rollouts takes a whole number, not 2.5"),
@@ -211,7 +212,8 @@ def test_the_last_words_say_what_a_mean_leaves_out_or_takes_in(command):
     Path("mine.py").write_text("def forgetful(episode): pass\ndef broken(episode):\n    return episode.task['gold']")
     batch = "batch tasks.csv --out run --target-field gold --score exact"
     assert "forgetful: no episode has a score" in command(f"{batch} --score mine.py:forgetful", status=0)
-    assert "KeyError: 'gold' (mine.py, line 3)" in command("score run --score mine.py:broken", status=1)
+    scored = command("score run --score mine.py:broken", status=1)
+    assert "KeyError: 'gold' (mine.py, line 3)" in scored and "tokens in" not in scored
     assert "exact: 0.500 over 2 of 4, the others have no score" in command("fork run --out fork --turn 1", status=0)
     Path("tasks.csv").write_text("question,gold\nYes?,yes\nNo ?,no\n")
     assert "Tasks in run that tasks.csv no longer has: 1." in command(batch, status=0)
@@ -299,3 +301,21 @@ def test_what_a_tool_prints_stays_out_of_the_result(server, capfd):
     server.replies = [chat(calls=[("shout", {})]), chat("Done.")]
     assert _status_of(["run", "Go.", "--model", "m", "--base-url", server.url, "--tools", "loud.py", "--quiet"]) == 0
     assert capfd.readouterr() == ("Done.\n", "Loaded.\nHey!\n")
+
+
+def test_workspaces_that_cannot_be_written_are_refused(monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)  # root may write anywhere
+    with pytest.raises(UsageError, match="a folder that can be written to"):
+        Agent(ScriptedModel(never), workspaces="new/folder")
+
+
+async def test_numpy_numbers_and_a_scorer_whose_decorator_supplies_an_argument_are_no_mistakes():
+    import numpy
+
+    def against(episode, wanted):
+        return episode.answer == wanted
+
+    scorer = functools.wraps(against)(lambda episode: against(episode, "yes"))
+    model = ScriptedModel(["yes"], temperature=numpy.float64(0.5), seed=numpy.int64(3))
+    [episode] = await run_batch(model, YES, out="run", score=scorer)
+    assert (episode.scores, episode.messages[1].turn.setup.params) == ({"against": 1}, {"temperature": 0.5, "seed": 3})

@@ -1,5 +1,6 @@
 """An episode's own folder, and the files that a task brings into it."""
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -18,8 +19,11 @@ MAX_ATTACHMENT_BYTES = 2**30
 
 def workspaces_root(given: object) -> Path:
     root = as_path(given, "workspaces").absolute()
-    if file := next((path for path in (root, *root.parents) if path.is_file()), None):
-        raise UsageError(f"workspaces must be a folder, and {file} is a file")
+    nearest = next(path for path in (root, *root.parents) if path.exists())
+    if not nearest.is_dir():
+        raise UsageError(f"workspaces must be a folder, and {nearest} is a file")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"workspaces must be a folder that can be written to, and {nearest} is not")
     return root
 
 

@@ -55,6 +55,8 @@ def batch(
         min_score: What passes, as a number for every score (default 1), or as NAME=NUMBER. Repeatable.
         dry_run: Print the first task's request, and neither send nor store anything.
     """
+    if out.suffix.lower() in (".jsonl", ".json", ".csv") and not out.exists():
+        raise UsageError(f"--out names the run's folder, and {out} looks like a file; for lines, add --jsonl FILE")
     fields: dict[str, str | None] = dict.fromkeys(name.lower() for name in metadata_field or ())
     if others := fields.keys() - {*TASK_FIELDS}:
         raise UsageError(f"--metadata-field takes one of {', '.join(TASK_FIELDS)}, not {others.pop()!r}")

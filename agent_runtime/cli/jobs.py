@@ -11,6 +11,7 @@ from agent_runtime.cli.progress import ProgressDisplay, used
 from agent_runtime.cli.terminal import run_async, say
 from agent_runtime.runs.coordinator import GRACE_SECONDS
 from agent_runtime.runs.progress import dollars
+from agent_runtime.runs.rescoring import ScoreJob
 from agent_runtime.runs.run import BatchStopped, Run
 
 _STATUS_WORDS = {"limit": "at a limit", "running": "unfinished"}
@@ -43,9 +44,10 @@ def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str | None 
     last = display.last
     assert last
     if not display.quiet:
-        say(_summary(run) + (f" · {last.accepted:,} accepted" if last.accept_until else ""))
+        if not isinstance(job, ScoreJob):  # or the agent's tokens would pass for the judge's
+            say(_summary(run) + (f" · {last.accepted:,} accepted" if last.accept_until else ""))
         if scores := _scores(run):
-            say(f"{scores}\nNext: agent-runtime report {out} for intervals, or view {out} for each episode")
+            say(f"{scores}\nFor intervals, run `agent-runtime report {out}`; for each episode, `view`.")
     if last.failed:
         first = next(run.episodes(status="failed"))
         advice = " The same command again continues them." if again and not last.accept_until else ""

@@ -84,7 +84,7 @@ def _check(name: str, scorer: Any) -> None:
     if inspect.isclass(scorer):
         raise UsageError(f"the scorer {name!r} is a class; pass an instance, as in {scorer.__name__}(...)")
     try:
-        inspect.signature(scorer).bind(None)
+        inspect.signature(scorer, follow_wrapped=False).bind(None)
     except (TypeError, ValueError):
         raise UsageError(f"the scorer {name!r} must be a function that takes an episode and nothing else") from None
 
