@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import json
 import shutil
 import ssl
@@ -101,6 +102,46 @@ async def test_a_stall_and_a_server_that_is_gone(service, connect):
             await model.generate("Hi")
     with pytest.raises(RetryableError, match="cannot connect"):
         await model.generate("Hi")
+
+
+@each_sdk
+@pytest.mark.parametrize("data", [b"", b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"])
+async def test_a_server_that_was_reached_and_broke_off_is_not_called_unreachable(service, data, connect):
+    async def break_off(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(data)
+        writer.close()
+
+    async with await asyncio.start_server(break_off, "127.0.0.1", 0) as listening:
+        model = connect(service, f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}", max_retries=0)
+        with pytest.raises(RetryableError, match="the connection broke") as caught:
+            await model.generate("Hi")
+    assert caught.value.kind == "connection"
+
+
+@each_sdk
+async def test_no_pool_holds_requests_back(service, connect, server):
+    model, count = connect(service, timeouts={"first_token": 20}, max_retries=0), 120
+    all_here = asyncio.Barrier(count)
+
+    async def together(_):
+        await all_here.wait()
+        return Raw([gzip.compress(answer(model))], headers={"content-encoding": "gzip"})
+
+    server.replies = [together]
+    replies = await asyncio.gather(*(model.generate("Hi") for _ in range(count)))
+    assert {message.text for message in replies} == {"Done."}
+
+
+@each_sdk
+async def test_the_environments_proxy_is_used(service, connect, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", root(server))
+    monkeypatch.setenv("no_proxy", "")
+    with FakeServer() as behind:
+        model = connect(service, root(behind))
+        server.replies = [served(answer(model))]
+        assert (await model.generate("Hi")).text == "Done."
+    assert (server.requests[0].headers["host"], behind.requests) == (f"127.0.0.1:{behind.port}", [])
 
 
 @each_sdk

@@ -12,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from agent_runtime.concurrency import PerLoop
-from agent_runtime.errors import FatalError, RetryableError
+from agent_runtime.errors import FatalError, ModelError, RetryableError
 from agent_runtime.models.endpoint import Endpoint
 from agent_runtime.models.transport import Request, Response, Timeouts, Transport, read_all
 from agent_runtime.protocols.profile import Profile
@@ -20,6 +20,7 @@ from agent_runtime.protocols.profile import Profile
 KEEP_ALIVE = 4.0
 MAX_LISTING_BYTES = 8 * 2**20
 STALE_WITHIN = 1.0  # seconds; a connection that is dropped later had probably been read from
+CONNECT_ERRORS = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 def _new_pool() -> aiohttp.ClientSession:
@@ -57,6 +58,17 @@ def _route(endpoint: Endpoint, path: str) -> tuple[URL, str | None]:
     return url, None if direct else urllib.request.getproxies().get(url.scheme)
 
 
+def why_not_connected(error: aiohttp.ClientError, seconds: float | None) -> ModelError:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return FatalError(f"TLS failed: {error.certificate_error}", kind="unreachable")
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return RetryableError(f"no connection within {seconds:g} s", kind="unreachable")
+    if error.errno == errno.EMFILE:
+        return RetryableError("out of open files: raise `ulimit -n` or lower the concurrency")
+    cause = "refused; is the server running?" if error.errno == errno.ECONNREFUSED else error.os_error
+    return RetryableError(f"cannot connect: {cause}", kind="unreachable")
+
+
 class HttpTransport(Transport):
     read_errors = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
@@ -89,15 +101,8 @@ class HttpTransport(Transport):
                 proxy=proxy,
                 allow_redirects=False,  # one would carry the key elsewhere
             )
-        except aiohttp.ClientConnectorCertificateError as error:
-            raise FatalError(f"TLS failed: {error.certificate_error}", kind="unreachable") from None
-        except aiohttp.ConnectionTimeoutError:
-            raise RetryableError(f"no connection within {self._timeout.connect:g} s", kind="unreachable") from None
-        except aiohttp.ClientConnectorError as error:
-            if error.errno == errno.EMFILE:
-                raise RetryableError("out of open files: raise `ulimit -n` or lower the concurrency") from None
-            cause = "refused; is the server running?" if error.errno == errno.ECONNREFUSED else error.os_error
-            raise RetryableError(f"cannot connect: {cause}", kind="unreachable") from None
+        except CONNECT_ERRORS as error:
+            raise why_not_connected(error, self._timeout.connect) from None
 
         async def close() -> None:
             _pooled_until[url.raw_authority] = time.monotonic() + KEEP_ALIVE

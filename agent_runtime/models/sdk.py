@@ -2,14 +2,14 @@
 
 import importlib
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 
 from agent_runtime.concurrency import PerLoop, in_thread
-from agent_runtime.errors import FatalError, RetryableError, UsageError
+from agent_runtime.errors import FatalError, ModelError, RetryableError, UsageError
 from agent_runtime.models.endpoint import Endpoint
 from agent_runtime.models.transport import Request, Response, Timeouts, Transport, response_of
 from agent_runtime.protocols.failures import provider_error
@@ -44,7 +44,9 @@ class SdkTransport(Transport):
         sdk = await in_thread(importlib.import_module, self._package)  # takes a second
         import httpx2
 
-        self.read_errors = (httpx2.HTTPError, httpx2.StreamError, sdk.APIConnectionError, OSError)
+        from agent_runtime.models.http import HttpTransport
+
+        self.read_errors = (httpx2.HTTPError, httpx2.StreamError, sdk.APIConnectionError, *HttpTransport.read_errors)
         self.ready = True
 
     def _new_client(self, endpoint: Endpoint, key: str | None) -> Any:
@@ -53,8 +55,8 @@ class SdkTransport(Transport):
         sdk = importlib.import_module(self._package)
         url, _, query = endpoint.url.partition("?")
         params = dict(parse_qsl(query))
-        # The SDKs' own limit of 1,000 connections would queue requests unseen.
-        pool = sdk.DefaultAsyncHttpxClient(limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None))
+        # Over aiohttp a stream takes under half the CPU. 0 is no limit: the SDKs' own would queue requests unseen.
+        pool = sdk.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0))
         options = {"api_key": key or "missing", "max_retries": 0, "http_client": pool}
         if self._service == "anthropic":
             return sdk.AsyncAnthropic(base_url=url.removesuffix("/v1"), default_query=params, **options)
@@ -109,12 +111,7 @@ class SdkTransport(Transport):
             refusal = error.response
             return Response(refusal.status_code, refusal.headers, response_of(refusal.content).read)
         except sdk.APIConnectionError as error:
-            cause = error.__cause__
-            if _is_certificate_error(cause):
-                raise FatalError(f"TLS failed: {cause}", kind="unreachable") from None
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise RetryableError(f"cannot connect: {cause!r}", kind="unreachable") from None
-            raise RetryableError(f"the connection broke: {cause!r}", kind="connection") from None
+            raise self._why_unanswered(error.__cause__) from None
         except self.read_errors:
             raise
         except Exception as error:  # finding credentials is other packages' code, and fails in ways of their own
@@ -128,11 +125,29 @@ class SdkTransport(Transport):
 
         return Response(raw.status_code, raw.headers, lambda: anext(chunks, b""), close)
 
+    def _why_unanswered(self, error: BaseException | None) -> ModelError:
+        """Over aiohttp, the SDKs call even a broken connection a failure to connect, so its own error decides."""
+        import aiohttp
+        import httpx2
 
-def _is_certificate_error(error: BaseException | None) -> bool:
-    while error and not isinstance(error, ssl.SSLCertVerificationError):
+        from agent_runtime.models.http import CONNECT_ERRORS, why_not_connected
+
+        for cause in _causes(error):
+            if isinstance(cause, CONNECT_ERRORS):
+                return why_not_connected(cause, self._timeouts.connect)
+            if isinstance(cause, aiohttp.ClientError):
+                return RetryableError(f"the connection broke: {type(cause).__name__}: {cause}", kind="connection")
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                return FatalError(f"TLS failed: {cause}", kind="unreachable")
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return RetryableError(f"cannot connect: {error!r}", kind="unreachable")
+        return RetryableError(f"the connection broke: {error!r}", kind="connection")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
         error = error.__cause__ or error.__context__
-    return error is not None
 
 
 async def _unframed(sdk: Any, client: Any, response: Any) -> AsyncIterator[bytes]:
