@@ -59,8 +59,8 @@ def compare(title, port, episodes, rounds, *flags, env=STEADY_MALLOC):
 
 def loop(rounds):
     with endpoint() as port:
-        compare("Whole replies", port, dict.fromkeys(OURS, 192), 2 * rounds + 1)
-        compare("Streamed", port, dict.fromkeys(OURS, 64), 2 * rounds + 1, "--stream")
+        compare("Whole replies", port, dict.fromkeys(OURS, 192) | {"ours_sdk": 64}, 4 * rounds + 3)
+        compare("Streamed", port, dict.fromkeys(OURS, 64) | {"ours_sdk": 32}, 2 * rounds + 1, "--stream")
 
 
 def peers(_):
