@@ -297,5 +297,6 @@ def test_a_tool_types_values_as_its_spec_does():
 
 @pytest.mark.parametrize("public", [Dialect, dialects.ChatTemplate])
 def test_the_docs_describe_every_public_attribute(public):
-    page = (Path(__file__).parents[1] / "docs/dialects.md").read_text("utf-8")
+    docs = Path(__file__).parents[1] / "docs"
+    page = "".join((docs / name).read_text("utf-8") for name in ("dialects.md", "chat-templates.md"))
     assert [name for name in dir(public) if name[0] != "_" and not re.search(rf"[`.]{name}[`(]", page)] == []
