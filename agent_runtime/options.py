@@ -31,6 +31,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
 
 
+def described(value: object) -> str:
+    """A wrong argument, for an error. Settings may hold a key, so of a collection only the kind is told."""
+    is_collection = isinstance(value, Mapping | list | tuple | functools.partial) and value
+    return f"a {type(value).__name__}" if is_collection else repr(value)[:80]
+
+
 def check_keys(given: Iterable[str], known: Iterable[str], where: str) -> None:
     names = set(known)
     for key in given:
@@ -84,7 +90,9 @@ def bounds_by_name(given: Any, names: Iterable[str], option: str) -> dict[str, f
 def check_types(kind: type, **values: object) -> None:
     for name, value in values.items():
         if value is not None and not isinstance(value, kind):
-            raise UsageError(f"{name} must be {_KINDS.get(kind) or f'of the type {kind.__name__}'}, not {value!r:.80}")
+            raise UsageError(
+                f"{name} must be {_KINDS.get(kind) or f'of the type {kind.__name__}'}, not {described(value)}"
+            )
 
 
 def check_function(name: str, value: object, *takes: str) -> None:
@@ -93,14 +101,14 @@ def check_function(name: str, value: object, *takes: str) -> None:
         if value is not None:  # a decorator may supply some arguments itself
             inspect.signature(value, follow_wrapped=False).bind(*takes)  # type: ignore[arg-type]
     except TypeError:
-        raise UsageError(f"{name} must be a function of ({', '.join(takes)}), not {value!r:.80}") from None
+        raise UsageError(f"{name} must be a function of ({', '.join(takes)}), not {described(value)}") from None
     except ValueError:  # a built-in with no signature
         pass
 
 
 def as_path(value: object, name: str) -> Path:
     if not isinstance(value, str | os.PathLike):
-        raise UsageError(f"{name} must be a path, not {value!r:.80}")
+        raise UsageError(f"{name} must be a path, not {described(value)}")
     return Path(value)
 
 

@@ -24,6 +24,7 @@ from agent_runtime import (
     fork_run,
     load_tools,
     run_batch,
+    run_batch_sync,
     score_run,
 )
 from agent_runtime.cli import _status_of
@@ -319,3 +320,27 @@ async def test_numpy_numbers_and_a_scorer_whose_decorator_supplies_an_argument_a
     model = ScriptedModel(["yes"], temperature=numpy.float64(0.5), seed=numpy.int64(3))
     [episode] = await run_batch(model, YES, out="run", score=scorer)
     assert (episode.scores, episode.messages[1].turn.setup.params) == ({"against": 1}, {"temperature": 0.5, "seed": 3})
+
+
+async def test_settings_in_the_wrong_place_show_no_key():
+    settings = {"api_key": "sk-secret"}
+    for call in (
+        lambda: Config(settings),
+        lambda: Agent(ScriptedModel(never), tools=settings),
+        lambda: Agent(ScriptedModel(never)).run_sync("a", params=[settings]),
+        lambda: load_tools(settings),
+        lambda: run_batch_sync(settings, YES, out="run"),
+        lambda: run_batch_sync(ScriptedModel(never), YES, out="run", models=[settings]),
+    ):
+        with pytest.raises(UsageError, match=r"not a (dict|list)") as caught:
+            call()
+        assert "sk-secret" not in str(caught.value)
+
+
+async def test_an_export_ends_when_its_reader_has_gone():
+    await run_batch(ScriptedModel(["yes"]), YES, out="run")
+    reader, closed = os.pipe()
+    os.close(reader)
+    process = start("export", "run", stdout=closed)
+    os.close(closed)
+    assert (process.communicate()[1], process.returncode) == ("", 0)  # no counts, as it did not get to the end

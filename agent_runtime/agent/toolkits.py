@@ -8,6 +8,7 @@ from typing import Any
 from agent_runtime.errors import ParameterWarning, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
+from agent_runtime.options import described
 from agent_runtime.registry import loading
 from agent_runtime.registry.tool import Tool
 
@@ -20,7 +21,7 @@ def load_tools(source: str | Path, /, **options: Any) -> list[Tool]:
     The options of `research` are those of its toolkits, by name: `load_tools("research", corpus={"path": ...})`.
     """
     if not isinstance(source, str | Path):
-        raise UsageError(f"load_tools takes one toolkit's name or one file's path, not {source!r:.80}")
+        raise UsageError(f"load_tools takes one toolkit's name or one file's path, not {described(source)}")
     if source == RESEARCH:
         return load_all([source], options)
     if loading.is_tool_file(source) and options:
@@ -33,8 +34,8 @@ def load_all(
 ) -> list[Tool]:
     for name, own in options.items():
         if not isinstance(own, Mapping):
-            raise UsageError(f'research takes options by toolkit, as in corpus={{"path": ...}}, not {name}={own!r:.80}')
-        _option_types(name)
+            raise UsageError(f'research takes options by toolkit, as in corpus={{"path": ...}}; check {name!r}')
+        loading.find_toolkit(name)
     # Who names a corpus asks about it; the web joins in only if it is chosen too.
     research = ("corpus" if options.get("corpus", {}).get("path") else "web", "files", "code")
     chosen = dict.fromkeys(name for given in sources for name in (research if given == RESEARCH else [given]))
@@ -60,16 +61,8 @@ def with_paths_from(folder: Path, options: Mapping[str, Json]) -> dict[str, Json
     }
 
 
-def _option_types(toolkit: str) -> Json:
-    if toolkit == RESEARCH:
-        raise UsageError(
-            "research has no options of its own; set those of corpus, web, files or code, as in corpus.path"
-        )
-    return loading.option_types(toolkit)
-
-
 def _converted(toolkit: str, options: Json, kind: type, convert: Callable[[str], Any]) -> Json:
-    types = _option_types(toolkit)
+    types = loading.option_types(toolkit)
 
     def converted(value: Any) -> Any:
         if isinstance(value, list):

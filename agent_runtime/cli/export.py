@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from cyclopts import Group, Parameter
 
-from agent_runtime.cli.terminal import emit_json, say
+from agent_runtime.cli.terminal import say, write_line
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json
 from agent_runtime.runs.run import Run
@@ -57,7 +58,7 @@ def export(
             say(f"refused {which}: {record['reason']}: {record['detail']}", "yellow")
 
     job.on_refused, path = refused, None if out is None else file_path(out)
-    report = job.to_file(path) if path else job.write({"train": emit_json}, lambda _: None)
+    report = job.to_file(path) if path else job.write({"train": _print_row}, lambda _: None)
     if not quiet:
         say(_summary(report, path))
     if job.came_to_nothing:
@@ -67,6 +68,11 @@ def export(
     if empty := [split for split, count in report["rows"].items() if report["kept"] and not count]:
         say(f"warning: no task fell to {empty[0]}; change --validation or --validation-seed", "yellow")
     return 0
+
+
+def _print_row(row: Json) -> None:
+    """A reader that has had enough, such as `head`, ends the export."""
+    write_line(msgspec.json.encode(row).decode())
 
 
 def _summary(report: Json, out: Path | None) -> str:

@@ -53,11 +53,16 @@ def say(text: str, style: str | None = None, *, end: str = "\n") -> None:
     console().print(plain(text), style=style, end=end)
 
 
+def write_line(text: str) -> None:
+    """Exact in a pipe, escaped in a terminal. Raises BrokenPipeError once nobody reads."""
+    sys.stdout.buffer.write((plain(text) if sys.stdout.isatty() else text).encode() + b"\n")
+    sys.stdout.flush()
+
+
 def emit(text: str) -> None:
-    """A line of the command's result: exact in a pipe, escaped in a terminal."""
+    """A line of the command's result."""
     try:
-        sys.stdout.buffer.write((plain(text) if sys.stdout.isatty() else text).encode() + b"\n")
-        sys.stdout.flush()
+        write_line(text)
     except BrokenPipeError:
         discard(sys.stdout)
 

@@ -12,7 +12,7 @@ from agent_runtime.errors import FatalError, UsageError
 from agent_runtime.messages import CHARS_PER_TOKEN, Message, ToolCall
 from agent_runtime.models.model import Model
 from agent_runtime.models.transport import Request, Response, Transport, response_of
-from agent_runtime.options import check_function
+from agent_runtime.options import check_function, described
 from agent_runtime.protocols.base import as_text
 
 Line = str | ToolCall | Sequence[ToolCall] | Message | Exception
@@ -40,7 +40,7 @@ class ScriptedModel(Model):
             for number, line in enumerate(script, 1):
                 _as_reply(line, f"line {number} of the script")
         elif not callable(script):
-            raise UsageError(f"a script is a list of replies, or a function of the messages, not {script!r:.80}")
+            raise UsageError(f"a script is a list of replies, or a function of the messages, not {described(script)}")
         else:
             check_function("a script", script, "messages")
         if isinstance(profile := options.get("profile") or {}, Mapping):  # or else Model refuses it

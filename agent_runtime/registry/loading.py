@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from agent_runtime.errors import UsageError
-from agent_runtime.options import check_keys, suggestion
+from agent_runtime.options import check_keys, described, suggestion
 from agent_runtime.registry.tool import Tool, as_tools
 
 TOOLKIT_GROUP = "agent_runtime.toolkits"
@@ -23,7 +23,7 @@ TOOL_FILE_PREFIX = "_tool_file_"
 
 def is_tool_file(source: str | Path) -> bool:
     if not isinstance(source, str | Path):
-        raise UsageError(f"expected one toolkit's name or one .py file, not {source!r:.200}")
+        raise UsageError(f"expected one toolkit's name or one .py file, not {described(source)}")
     return isinstance(source, Path) or source.lower().endswith(".py")
 
 

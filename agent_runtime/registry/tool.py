@@ -14,7 +14,7 @@ from msgspec import Meta
 from agent_runtime.concurrency import PerLoop, as_async
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, ToolSpec
-from agent_runtime.options import check_keys, convert
+from agent_runtime.options import check_keys, convert, described
 from agent_runtime.registry.schemas import portable
 from agent_runtime.registry.strict import without_placeholder_nulls
 
@@ -157,7 +157,7 @@ def as_tools(given: Iterable[ToolLike]) -> list[Tool]:
     """Takes tools, plain functions, and definitions in OpenAI's, Anthropic's or MCP's shape."""
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         hint = "; for a toolkit, use load_tools(NAME)" if isinstance(given, str) else ""
-        raise UsageError(f"tools must be a list, not {given!r:.200}{hint}")
+        raise UsageError(f"tools must be a list, not {described(given)}{hint}")
     tools: dict[str, Tool] = {}
     for item in map(_as_tool, given):
         if tools.setdefault(item.name, item) is not item:

@@ -15,7 +15,7 @@ from agent_runtime.concurrency import run_sync
 from agent_runtime.errors import StoreError, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
-from agent_runtime.options import as_path
+from agent_runtime.options import as_path, described
 from agent_runtime.runs.batch_options import (
     DEFAULT_OUTAGE_WAIT,
     BatchOptions,
@@ -79,7 +79,7 @@ class Batch:
         self._source = Agent(source) if isinstance(source, Model | str) else source
         agent = self._source() if callable(self._source) else self._source
         if not isinstance(agent, Agent):
-            raise UsageError(f"expected an agent, a model, or a function that returns an agent, not {agent!r:.80}")
+            raise UsageError(f"expected an agent, a model, or a function that returns an agent, not {described(agent)}")
         beside = attachments_folder(Path(tasks)) if isinstance(tasks, str | os.PathLike) else Path()
         folders = Folders(beside.absolute(), folder.absolute() / WORKSPACES)
         self.agents = TaskAgents(agent, (options.get("models") or {}).get, folders)

@@ -10,7 +10,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.steps import STATUSES, Status
 from agent_runtime.errors import AgentRuntimeError, UsageError
 from agent_runtime.messages import Json, Usage
-from agent_runtime.options import suggestion
+from agent_runtime.options import described, suggestion
 from agent_runtime.runs.storage.database import Database
 from agent_runtime.sqlite_files import store_errors
 
@@ -89,7 +89,7 @@ RunLike = Run | str | os.PathLike[str]
 
 def folder_of(run: RunLike) -> Path:
     if not isinstance(run, Run | str | os.PathLike):
-        raise UsageError(f"a run is a Run, or the path of its folder, not {run!r:.80}")
+        raise UsageError(f"a run is a Run, or the path of its folder, not {described(run)}")
     return run.folder if isinstance(run, Run) else Path(run)
 
 

@@ -18,7 +18,7 @@ from agent_runtime.agent.episode import Episode
 from agent_runtime.agent.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Usage, well_formed
-from agent_runtime.options import import_extra, suggestion
+from agent_runtime.options import described, import_extra, suggestion
 from agent_runtime.registry.loading import import_file
 from agent_runtime.scorers.algebra import require_math_verify
 from agent_runtime.scorers.judge import Judge
@@ -38,7 +38,7 @@ def load_scorers(given: Scorers, judge: Callable[[], Judge] | None = None) -> di
     load = functools.cache(import_file)  # once for all the scorers in a file
     for name, source in listed.items() if isinstance(listed, Mapping) else ((None, source) for source in listed):
         if not (isinstance(source, str) or callable(source)):
-            raise UsageError(f"a scorer is a function, or a text such as 'exact' or 'FILE.py', not {source!r:.80}")
+            raise UsageError(f"a scorer is a function, or a text such as 'exact' or 'FILE.py', not {described(source)}")
         if isinstance(source, str) and (parts := re.fullmatch(rf"({_NAME})=(.+)", source)):
             name, source = parts[1], parts[2]
         own_name, scorer = _find(source, judge, load) if isinstance(source, str) else (_name_of(source), source)
