@@ -344,3 +344,11 @@ async def test_an_export_ends_when_its_reader_has_gone():
     process = start("export", "run", stdout=closed)
     os.close(closed)
     assert (process.communicate()[1], process.returncode) == ("", 0)  # no counts, as it did not get to the end
+
+
+def test_an_export_that_keeps_nothing_exits_with_1_and_a_damaged_store_with_2(command):
+    command("batch tasks.csv --out run", status=0)
+    command("export run --format messages --out rows.jsonl", status=0)
+    assert "stays as it was" in command("export run --format messages --out rows.jsonl --min-turns 9", status=1)
+    Path("run/run.sqlite").write_text("Not a database. " * 100)
+    assert "run.sqlite" in command("export run", status=2)

@@ -11,7 +11,7 @@ import cyclopts
 
 from agent_runtime.cli.mistakes import explained, refuse_fractions
 from agent_runtime.cli.terminal import discard, fill_closed_streams, say
-from agent_runtime.errors import AgentRuntimeError, ModelError, ParameterWarning
+from agent_runtime.errors import AgentRuntimeError, ParameterWarning, StoreError, UsageError
 
 app = cyclopts.App(
     name="agent-runtime",
@@ -58,8 +58,8 @@ def _status_of(arguments: Sequence[str] | None) -> int:
         return 0
     except (cyclopts.CycloptsError, AgentRuntimeError, UnicodeError, OSError) as error:
         say(f"error: {explained(error, words)}", "red")
-        is_breakdown = isinstance(error, ModelError) or (isinstance(error, OSError) and not error.filename)
-        return 1 if is_breakdown else 2
+        is_mistake = isinstance(error, cyclopts.CycloptsError | UsageError | StoreError | UnicodeError)
+        return 2 if is_mistake or getattr(error, "filename", None) else 1
     except KeyboardInterrupt:
         say("interrupted")
         return 130
