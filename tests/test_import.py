@@ -414,7 +414,7 @@ def test_the_command(tmp_path, save, capsys):
     ("files", "options", "message"),
     [
         ([], {}, "no files"),
-        ([{"messages": HELLO}], {}, "must be a path, not {'messages"),
+        ([{"messages": HELLO}], {}, "must be a path, not a dict"),
         (None, {}, "must be a path, not None"),
         ("a.jsonl", {"encoding": 8}, "encoding must be"),
         ("a.jsonl", {"skip_invalid": print}, "skip_invalid must be"),
