@@ -271,6 +271,7 @@ def detached(seconds, confined):
 
 @pytest.mark.parametrize("name", ["bash", "python"])
 @pytest.mark.parametrize("ending", ["finished", "timed out", "cancelled"])
+@pytest.mark.slow
 async def test_nothing_is_left_running(confined, name, ending):
     @tool
     async def check():

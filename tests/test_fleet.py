@@ -42,6 +42,7 @@ async def test_episodes_stay_put_and_load_is_even():
         assert {message.turn.replica for message in episode.messages if message.turn} == {home}
 
 
+@pytest.mark.slow
 async def test_a_killed_replica_fails_no_episode_and_is_taken_back():
     with replicas(3, delay=0.03) as fleet:
         model, victim, finished = Model("m", base_url=[replica.url for replica in fleet]), fleet[0], asyncio.Event()
@@ -80,6 +81,7 @@ async def test_a_killed_replica_fails_no_episode_and_is_taken_back():
     assert moved > 0
 
 
+@pytest.mark.slow
 async def test_mixed_faults_leave_clean_transcripts(quick_retries):
     with replicas(3, delay=0.01, faults=0.2) as fleet:
         model = Model("m", base_url=[replica.url for replica in fleet], timeouts={"idle": 0.5})
@@ -99,6 +101,7 @@ async def test_a_hard_cap_brings_no_retry_storm(monkeypatch):
 
 
 @pytest.mark.parametrize("limit", [{"requests_per_minute": 3000}, {"tokens_per_minute": 3000 * 902}])
+@pytest.mark.slow
 async def test_rates_hold(limit):
     with replicas(1) as (replica,):
         await run_many(Model("m", base_url=replica.url, **limit), range(30), 5)

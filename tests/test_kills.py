@@ -156,6 +156,7 @@ def test_after_kill_9_only_what_was_in_flight_is_repeated(server, tmp_path, flag
 @pytest.mark.parametrize(
     ("number", "flags"), [(signal.SIGINT, ()), (signal.SIGTERM, ()), (signal.SIGINT, ("--workers", 2))]
 )
+@pytest.mark.slow
 def test_a_signal_stops_cleanly_and_repeats_nothing(server, tmp_path, number, flags):
     scene = Scene(server, tmp_path, 12, *flags)
     scene.delay = 0.1
@@ -212,6 +213,7 @@ def test_a_file_that_cannot_grow_stops_the_run_cleanly(server, tmp_path):
 
 
 @pytest.mark.parametrize(("hard", "status"), [(2000, 0), (100, 2)])
+@pytest.mark.slow
 def test_the_open_file_limit_is_raised_or_explained(server, tmp_path, hard, status):
     scene = Scene(server, tmp_path, 60)
     arguments = [*scene.arguments[:-1], 120]

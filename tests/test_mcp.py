@@ -81,6 +81,7 @@ def time_server(request):
         thread.join(10)
 
 
+@pytest.mark.slow
 async def test_the_reference_server(time_server, tmp_path):
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": time_server}}))
     tools = load_tools("mcp", path=tmp_path / "mcp.json")
@@ -304,6 +305,7 @@ async def test_dropping_the_tools_stops_the_server():
     await until(lambda: gc.collect() < 0 or not running(tag))
 
 
+@pytest.mark.slow
 async def test_no_server_outlives_the_host():
     """Not even one that ignores the end of its input. The hosts run side by side, as each takes seconds to start."""
 

@@ -57,6 +57,7 @@ def test_a_scripts_own_tools_and_modules_reach_the_workers(tmp_path, ray):
     assert done.stdout == "['HI a', 'HI b', 'HI c', 'HI d'] 2\n" + "[]\n" * bool(ray), done.stderr
 
 
+@pytest.mark.slow
 async def test_limits_hold_across_workers(server, tmp_path):
     times, in_flight, most = [], set(), []
 
