@@ -86,6 +86,8 @@ async def test_thresholds_go_by_name_and_a_failure_is_continued_and_not_replaced
         ({"accept_until": 2}, "needs a --score"),
         ({"accept_until": 9, "score": "exact"}, "2 tasks cannot give 9 episodes at 1 each; raise --rollouts"),
         ({"accept_until": 1, "score": "exact", "min_score": {"exakt": 1}}, "Did you mean 'exact'"),
+        ({"accept_until": 1, "score": "exact", "min_score": {}}, "min_score must be a number"),
+        ({"accept_until": 1, "score": "exact", "min_score": ""}, "min_score must be a number"),
         ({"min_score": 0.5, "score": "exact"}, "are for --accept-until"),
     ],
 )

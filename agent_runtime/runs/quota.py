@@ -29,7 +29,9 @@ class Goal(NamedTuple):
             return None
         if not scorers:
             raise UsageError("--accept-until needs a --score to tell which episodes pass")
-        thresholds = bounds_by_name(least if least or least == 0 else 1, scorers, "min_score")
+        thresholds = bounds_by_name(1 if least is None else least, scorers, "min_score")
+        if not thresholds:
+            raise UsageError(f"min_score must be a number, or numbers by the scores' names, not {least!r}")
         check_keys(thresholds, scorers, "min_score")
         per_task = per_task or math.ceil(wanted / tasks)
         if tasks * min(per_task, rollouts) < wanted:
