@@ -149,7 +149,7 @@ class Agent:
         """Every model that an episode is known to be able to use."""
         of_tools = (model for agent in self._family() for tool in agent.tools for model in tool._option_values(Model))
         firsts = (*(agent.model for agent in self._family()), *of_tools, *filter(None, [self._user_model]))
-        return [model for first in firsts for model in (first, *first._fallbacks)]
+        return [model for first in firsts for model in first._chain]
 
     def _require_prices(self) -> None:
         for model in self._models():

@@ -8,7 +8,6 @@ from typing import Any
 from agent_runtime.errors import ParameterWarning, UsageError
 from agent_runtime.messages import Json
 from agent_runtime.models.model import Model
-from agent_runtime.options import described
 from agent_runtime.registry import loading
 from agent_runtime.registry.tool import Tool
 
@@ -20,8 +19,6 @@ def load_tools(source: str | Path, /, **options: Any) -> list[Tool]:
 
     The options of `research` are those of its toolkits, by name: `load_tools("research", corpus={"path": ...})`.
     """
-    if not isinstance(source, str | Path):
-        raise UsageError(f"load_tools takes one toolkit's name or one file's path, not {described(source)}")
     if source == RESEARCH:
         return load_all([source], options)
     if loading.is_tool_file(source) and options:

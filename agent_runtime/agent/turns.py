@@ -65,7 +65,7 @@ class Turns:
     def _setups(self, choice: str | None) -> list[Setup]:
         """What a request to the model, and to each of its fallbacks, would be made with."""
         agent, setups = self._journal.agent, []
-        for model in (agent.model, *agent.model._fallbacks):
+        for model in agent.model._chain:
             params = {k: v for k, v in self._params.items() if model is agent.model or k != "extra_body"}
             forced = {"tool_choice": choice} if choice and not model._dialect else {}
             setups.append(model._plan(agent._specs, params | forced).setup)

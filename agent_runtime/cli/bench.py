@@ -38,7 +38,7 @@ def bench(
         outage_wait: Seconds to wait for an endpoint that has gone down, before stopping.
         json: Print one JSON object for each request, and the tables to stderr.
     """
-    from agent_runtime.probes.bench import Bench, GaveUpError
+    from agent_runtime.probes.bench import Bench
 
     check_positive(conversations=conversations, input_tokens=input_tokens, outage_wait=outage_wait)
     counts = [(level, conversations or max(8, 4 * level)) for level in concurrency or CONCURRENCIES]
@@ -70,11 +70,7 @@ def bench(
             elif not model.quiet:
                 say(table)
 
-    try:
-        run_async(measure())
-    except GaveUpError as error:
-        say(f"error: {error}", "red")
-        return 1
+    run_async(measure())
     return int(bool(errors))
 
 

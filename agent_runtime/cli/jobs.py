@@ -11,7 +11,6 @@ from agent_runtime.cli.progress import ProgressDisplay, used
 from agent_runtime.cli.terminal import run_async, say
 from agent_runtime.runs.coordinator import GRACE_SECONDS
 from agent_runtime.runs.progress import dollars
-from agent_runtime.runs.rescoring import ScoreJob
 from agent_runtime.runs.run import BatchStopped, Run
 
 _STATUS_WORDS = {"limit": "at a limit", "running": "unfinished"}
@@ -25,7 +24,14 @@ class Job(Protocol):
     def interrupt(self) -> bool: ...
 
 
-def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str | None = "the same command again") -> int:
+def run_job(
+    job: Job,
+    out: Path,
+    display: ProgressDisplay,
+    *,
+    again: str | None = "the same command again",
+    runs_episodes: bool = True,
+) -> int:
     """Returns the exit status. `again` is how to go on, if there is a way."""
     resume = f"Every finished step is stored in {out}." + (f" To resume, run {again}." if again else "")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -44,7 +50,7 @@ def run_job(job: Job, out: Path, display: ProgressDisplay, *, again: str | None 
     last = display.last
     assert last
     if not display.quiet:
-        if not isinstance(job, ScoreJob):  # or the agent's tokens would pass for the judge's
+        if runs_episodes:  # or the agent's tokens would pass for the judge's
             say(_summary(run) + (f" · {last.accepted:,} accepted" if last.accept_until else ""))
         if scores := _scores(run):
             say(f"{scores}\nFor intervals, run `agent-runtime report {out}`; for each episode, `view`.")

@@ -44,6 +44,5 @@ def score(
         limit=limit, concurrency=concurrency, max_run_cost=max_run_cost, rescore=rescore, on_progress=display.show
     )
     with contextlib.closing(ScoreJob(folder, scorers, options)) as job:
-        return run_job(
-            job, folder, display, again="it again without --rescore" if rescore else "the same command again"
-        )
+        again = "it again without --rescore" if rescore else "the same command again"
+        return run_job(job, folder, display, again=again, runs_episodes=False)

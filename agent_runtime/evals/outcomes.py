@@ -121,8 +121,7 @@ class Outcomes:
         return ((number, msgspec.json.decode(data)) for number, data in self.rows(query) if number in self.wanted)
 
     def warnings(self) -> list[str]:
-        query = "SELECT count(DISTINCT task) FROM task_order JOIN episodes USING (task) WHERE position >= ?"
-        earlier = self._source and self.database.value(query, self._source["first"] + self._source["size"])
+        earlier = self._source and self.database.tasks_begun_from(self._source["first"] + self._source["size"])
         causes = {
             f"was last run without {earlier} of its tasks, as after an edit or --limit, and still counts them": earlier,
             f"was resumed with changes, so it mixes {len(self.configs)} configurations": self.configs[1:],

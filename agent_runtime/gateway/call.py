@@ -33,7 +33,7 @@ class Call:
         if waiting := unanswered(request.messages):
             raise UsageError(f"the history ends before the call to {waiting[0].name!r:.80} has its result")
         messages = _in_call_order(request.messages)
-        if any(other._dialect or other._profile.protocol == "completions" for other in (model, *model._fallbacks)):
+        if any(other._dialect or other._profile.protocol == "completions" for other in model._chain):
             messages = [with_safe_result(message) for message in messages]  # we write the markers around them
         try:
             self._marks, self._opening = marks_of(messages), marks_of(opening_of(messages))[-1]

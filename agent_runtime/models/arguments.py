@@ -43,6 +43,4 @@ def read_request(
 ) -> tuple[list[ToolSpec], Params]:
     if misplaced := params.keys() & options.keys():
         raise UsageError(f"{where}: {min(misplaced)} is an option of Model, not of one request")
-    if not isinstance(tools, Iterable):
-        raise UsageError("tools must be a list")
     return [tool.spec for tool in as_tools(tools)], check_params(params, where, beside=["tools"])

@@ -222,9 +222,8 @@ class Batch:
 
     def earlier_tasks(self) -> int:
         """How many tasks with episodes only earlier starts were given. Reports and exports count them too."""
-        query = "SELECT count(*) FROM task_order WHERE position >= ? AND task IN (SELECT task FROM episodes)"
         with store_errors(self._store.path):
-            return int(self._store.value(query, self._list.end))
+            return self._store.tasks_begun_from(self._list.end)
 
     def interrupt(self) -> bool:
         """Asks for a stop that waits briefly for replies in flight. False if none can be in flight yet."""

@@ -98,9 +98,7 @@ class TaskAgents:
 
     def _check_agent(self, agent: Agent) -> None:
         for model in agent._models():
-            owner = next(
-                (member for member in agent._family() if model in (member.model, *member.model._fallbacks)), None
-            )
+            owner = next((member for member in agent._family() if model in member.model._chain), None)
             plan = model._plan(owner._specs if owner else (), {})
             if not self.recording:
                 model._require_key(plan)

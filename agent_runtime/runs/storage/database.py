@@ -121,6 +121,11 @@ class Database:
             WHERE position < ? AND rollout < ? AND {IS_FINISHED}"""
         return int(self.value(query, before, rollouts))
 
+    def tasks_begun_from(self, position: int) -> int:
+        """How many tasks at this position or a later one have episodes."""
+        query = "SELECT count(DISTINCT task) FROM task_order JOIN episodes USING (task) WHERE position >= ?"
+        return int(self.value(query, position))
+
     def mean_scores(self) -> list[tuple[str, float | None, int]]:
         """Each score's name, its mean, and how many episodes have a value for it."""
         return self.connection.execute("SELECT name, avg(value), count(value) FROM scores GROUP BY name").fetchall()

@@ -126,7 +126,7 @@ def unpack(shipment: Shipment) -> TaskAgents:
 def shared_resources(agents: TaskAgents) -> list[tuple[Any, str]]:
     """Each limit and cache that all workers share, as its owner and attribute, in the same order in every process."""
     family = list(agents.agent._family())
-    named = (model for first in agents.models.values() for model in (first, *first._fallbacks))
+    named = (model for first in agents.models.values() for model in first._chain)
     return [
         *((model, name) for model in (*agents.agent._models(), *named) for name in ("_request_rate", "_token_rate")),
         *((tool, "_slots") for agent in family for tool in agent.tools),
