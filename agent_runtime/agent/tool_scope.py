@@ -226,7 +226,7 @@ class ToolScope:
             status: Status = "limit" if limit else "completed"
             opened.ending = End(status, well_formed(reason), answer and well_formed(answer))
 
-    def state_lost(self, what: str) -> None:
+    def report_lost_state(self, what: str) -> None:
         self.world.report_loss(what)
 
     def keep_open(self, what: str) -> None:

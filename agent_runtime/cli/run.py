@@ -33,7 +33,7 @@ def run(
     /,
     *,
     image: list[Path] | None = None,
-    pdf: list[Path] | None = None,
+    document: list[Path] | None = None,
     file: list[Path] | None = None,
     out: Path | None = None,
     json: bool = False,
@@ -47,7 +47,7 @@ def run(
     Args:
         prompt: The question, or - to read it from stdin.
         image: An image file to send with the prompt. Repeatable.
-        pdf: A PDF to send before the prompt. A model that takes none gets its text. Repeatable.
+        document: A PDF to send with the prompt. A model that takes none gets its text. Repeatable.
         file: A file or folder to copy into the workspace, for files and code. Repeatable.
         out: A folder in which to store the episode, as a run. It may hold earlier ones.
         json: Print the whole episode as JSON instead of the answer.
@@ -62,7 +62,7 @@ def run(
             agent = replace(agent, store=out)
     text = sys.stdin.buffer.read().decode("utf-8-sig") if prompt == "-" else prompt
     parts: list[str | Image | Document] = [
-        *map(Document.from_file, pdf or ()),
+        *map(Document.from_file, document or ()),
         text,
         *map(Image.from_file, image or ()),
     ]

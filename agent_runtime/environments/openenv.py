@@ -125,7 +125,7 @@ class OpenEnv(Environment):
     async def _act(self, action: Json, context: ToolContext) -> str:
         # The runtime compares only the results of the calls that it runs again.
         if self._course != self.state["course"]:
-            context.state_lost(_ANOTHER_COURSE)
+            context.report_lost_state(_ANOTHER_COURSE)
             self._course = self.state["course"]
         try:
             async with asyncio.timeout(self.step_timeout):

@@ -82,7 +82,7 @@ class Scope(Protocol):
 
     def end(self, call: ToolCall, reason: str, limit: bool, answer: str | None) -> None: ...
 
-    def state_lost(self, what: str) -> None: ...
+    def report_lost_state(self, what: str) -> None: ...
 
     def keep_open(self, what: str) -> None: ...
 
@@ -177,12 +177,12 @@ class ToolContext(Generic[Deps]):
         self.cacheable = False
         self._scope.end(self._call, reason, limit, answer)
 
-    def state_lost(self, what: str) -> None:
+    def report_lost_state(self, what: str) -> None:
         """Says that `what` did not come back after a resume or a fork.
 
         It returns only where the user has asked to go on without it.
         """
-        self._scope.state_lost(what)
+        self._scope.report_lost_state(what)
 
     def keep_open(self, what: str) -> None:
         """Says that the episode now holds `what`, which could not be built again for certain.

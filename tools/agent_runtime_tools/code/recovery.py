@@ -37,7 +37,7 @@ class _Call(NamedTuple):
 async def run(sandbox: Sandbox, code: str, context: ToolContext) -> str:
     session = (await _sessions_of(sandbox, context))[context.call.name]
     if session.is_lost:
-        context.state_lost(session.contents)
+        context.report_lost_state(session.contents)
         session.is_lost = False
         session.untold_loss = True
     saved = session.saved
@@ -105,7 +105,7 @@ async def _run_again(session: Session, calls: list[_Call], context: ToolContext)
         if not is_back:
             await session.stop()
         if not await past.show_workspace(past.present()):
-            context.state_lost("the workspace")
+            context.report_lost_state("the workspace")
     return is_back
 
 

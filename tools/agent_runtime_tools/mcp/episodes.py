@@ -84,7 +84,7 @@ class OwnServers:
         return server
 
     def _report_loss(self, context: ToolContext) -> None:
-        context.state_lost(
+        context.report_lost_state(
             f"what the MCP server {self._settings.name!r} kept (if it keeps nothing for an "
             "episode, set its `shared`; if only files in the workspace, its `workspaceOnly`)"
         )
