@@ -11,7 +11,7 @@ PIP := -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 INSTALL := $(BIN)/python $(PIP) -c constraints.txt
 
 export QUESTION
-.PHONY: run research test test-slow test-models test-peers lint bench
+.PHONY: run research docs test test-slow test-models test-peers lint bench
 .NOTPARALLEL:
 
 run: $(VENV)/.local
@@ -19,6 +19,11 @@ run: $(VENV)/.local
 
 research: $(VENV)/.local $(VENV)/.research
 	@$(BIN)/python examples/research/two_hops.py $(ARGS)
+
+# Writes docs/reference from the source, and the manual as a site in build/site. A broken link fails it.
+docs: $(VENV)/.dev
+	$(BIN)/python -m docs_site.reference
+	$(BIN)/python -m docs_site.build
 
 # Many tests start processes, which would each compile the source again where Python may not cache it.
 test: $(VENV)/.dev
@@ -80,9 +85,10 @@ $(BENCH_VENV)/.peers: $(BENCH_VENV)/.made pyproject.toml benchmarks/requirements
 	$(BENCH_VENV)/bin/python $(PIP) -e . -r benchmarks/requirements.txt
 	@touch $@
 
-# Each apart and without the constraints, since peers have pins of their own.
+# Each apart and without the constraints, since peers have pins of their own. uv keeps one copy of PyTorch for them all.
 .PRECIOUS: .venv-%/.peer
 .venv-%/.peer: tests/peers/%/requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP) -e '.[train]' pytest pytest-asyncio pytest-timeout -r $<
+	$(@D)/bin/python $(PIP) uv
+	$(@D)/bin/uv pip install --quiet --python $(@D) -e '.[train]' pytest pytest-asyncio pytest-timeout -r $<
 	@touch $@

@@ -9,6 +9,7 @@ from importlib.metadata import version
 
 import cyclopts
 
+from agent_runtime.cli.help import show_help
 from agent_runtime.cli.mistakes import explained, refuse_fractions
 from agent_runtime.cli.signals import INTERRUPTED, sigterm_as_ctrl_c, watchdog
 from agent_runtime.cli.terminal import discard, fill_closed_streams, say
@@ -23,7 +24,7 @@ app = cyclopts.App(
     version=lambda: version("agent-runtime"),
     default_parameter=cyclopts.Parameter(negative=()),
 )
-_COMMANDS = {
+COMMANDS = {
     "run": "Run one episode.",
     "chat": "Talk with an agent in the terminal.",
     "batch": "Run many episodes, storing every step. The same command again resumes.",
@@ -38,7 +39,7 @@ _COMMANDS = {
     "check": "Find out what an endpoint supports.",
     "bench": "Measure how fast an endpoint is.",
 }
-for _order, (_name, _summary) in enumerate(_COMMANDS.items()):
+for _order, (_name, _summary) in enumerate(COMMANDS.items()):
     # Each module is imported only when its command is run.
     _module = f"{_name}_" if keyword.iskeyword(_name) else _name
     app.command(
@@ -82,6 +83,9 @@ def _status_of(arguments: Sequence[str]) -> int:
 def _run(words: list[str]) -> int:
     try:
         command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)
+        if command == app.help_print and words and words[0] in COMMANDS:
+            show_help(app, words[0])
+            return 0
         refuse_fractions(app, words)
         with traced_if_asked(bound.arguments.values()):
             return int(command(*bound.args, **bound.kwargs) or 0)

@@ -35,6 +35,6 @@ def test_every_released_name_is_still_there(name):
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_every_public_name_is_documented(name):
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     words = {word for page in pages for word in re.findall(r"\w+", page.read_text())}
     assert set(importlib.import_module(name).__all__) - words == set()
