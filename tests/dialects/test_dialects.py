@@ -389,7 +389,7 @@ def test_a_tool_types_values_as_its_spec_does():
 
 @pytest.mark.parametrize("public", [Dialect, dialects.ChatTemplate])
 def test_the_docs_describe_every_public_attribute(public):
-    pages = [ROOT / "docs" / name for name in ("dialects.md", "chat-templates.md")]
+    pages = [ROOT / "docs" / name for name in ("dialects.md",)]
     text = "".join(page.read_text("utf-8") for page in pages)
     names = [name for name in dir(public) if not name.startswith("_")]
     names = [name for name in names if "not public" not in (getattr(public, name).__doc__ or "")]
