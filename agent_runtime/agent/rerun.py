@@ -98,7 +98,7 @@ class _PastScope:
     def end(self, call: ToolCall, reason: str, limit: bool, answer: str | None) -> None:
         pass
 
-    def state_lost(self, what: str) -> None:
+    def report_lost_state(self, what: str) -> None:
         raise LostState(what)
 
     def keep_open(self, what: str) -> None:
