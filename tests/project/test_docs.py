@@ -47,9 +47,8 @@ def anchors(page):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for name, anchor in re.findall(
-            r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())
-        ):
+        prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
             target = page.parent / name if name else page
             assert target.exists() and (not anchor or anchor in anchors(target)), (
                 f"{page.name}: {name}#{anchor}"
