@@ -30,6 +30,11 @@ def item(name: str, facts: Iterable[str | None], text: str) -> str:
     return f"- {head}: {one_line(text)}"
 
 
+def field(name: str, kind: str | None, default: str | None, text: str) -> str:
+    has_default = default not in (None, "None")
+    return item(name, [kind and f"`{kind}`", f"default `{default}`" if has_default else None], text)
+
+
 def names(given: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in given)
 

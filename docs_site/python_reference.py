@@ -16,6 +16,8 @@ MODULES = (
     "agent_runtime.training.adapters.verl",
     "agent_runtime.dialects",
     "agent_runtime.environments.openenv",
+    "agent_runtime_tools.citations",
+    "agent_runtime_tools.corpus",
 )
 INTRODUCTION = """\
 This page lists every public name, by the module that you import it from. Options are keyword-only.
@@ -112,11 +114,9 @@ class PythonPage:
             yield f"These are described under {other}: {markdown.names(names)}."
 
     def _field(self, field: griffe.Attribute) -> str:
-        kind = field.annotation and f"`{source.spelled_out(field.annotation)}`"
+        kind = field.annotation and source.spelled_out(field.annotation)
         default = source.default_of(field) if source.is_field(field) else None
-        has_default = default not in (None, "None")
-        facts = [kind, f"default `{default}`" if has_default else None]
-        return markdown.item(field.name, facts, self._text_of(field))
+        return markdown.field(field.name, kind, default, self._text_of(field))
 
     def _text_of(self, item: griffe.Object) -> str:
         if not source.text_of(item):

@@ -5,9 +5,10 @@ import sys
 from docs_site.command_reference import CommandPage
 from docs_site.python_reference import PythonPage
 from docs_site.source import ROOT
+from docs_site.toolkit_reference import ToolkitPage
 
 FOLDER = ROOT / "docs" / "reference"
-PAGES = {"python.md": PythonPage, "commands.md": CommandPage}
+PAGES = {"python.md": PythonPage, "commands.md": CommandPage, "toolkits.md": ToolkitPage}
 
 
 def main() -> None:

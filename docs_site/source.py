@@ -105,9 +105,16 @@ def _value_of(name: griffe.Expr | str) -> griffe.Expr | str | None:
     return target.value
 
 
+def keyword_in(code: griffe.Expr | str | None, name: str) -> griffe.Expr | str | None:
+    """What a call such as `field(default=3)` gives for this keyword."""
+    for given in code.arguments if isinstance(code, griffe.ExprCall) else ():
+        if isinstance(given, griffe.ExprKeyword) and given.name == name:
+            return given.value
+    return None
+
+
 def default_of(field: griffe.Attribute) -> str | None:
     value = field.value
-    if isinstance(value, griffe.ExprCall):  # field(default=...), or one that is made each time
-        keywords = [given for given in value.arguments if isinstance(given, griffe.ExprKeyword)]
-        value = next((given.value for given in keywords if given.name == "default"), None)
+    if isinstance(value, griffe.ExprCall):
+        value = keyword_in(value, "default")
     return None if value is None else spelled_out(value)
