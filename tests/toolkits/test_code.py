@@ -484,14 +484,17 @@ def test_it_refuses_without_a_working_bubblewrap(tmp_path, monkeypatch):
         load_tools("code")
 
 
-async def test_an_old_bubblewrap_works_with_a_warning(tmp_path, monkeypatch):
+async def test_the_limit_on_tmp_holds_with_an_old_bubblewrap(tmp_path, monkeypatch):
     code()
     refusal = 'case "$*" in --help|*--size*|*--disable-userns*) exit 1;; esac'
     old = f'{refusal}; exec {shutil.which("bwrap")} "$@"'
     fake_bubblewrap(tmp_path, monkeypatch, old)
-    with pytest.warns(UserWarning, match="tmp_mb is not enforced"):
-        tools = load_tools("code")
-    assert await texts(tools, bash("pwd")) == ["/workspace"]
+    with pytest.warns(UserWarning, match="older than 0.8"):
+        tools = load_tools("code", max_tmp_mb=1)
+    calls = [bash(f"head -c 2M /dev/zero > {folder}/a") for folder in ("/tmp", "/dev/shm")]
+    in_tmp, in_shm, after = await texts(tools, [*calls, bash("pwd; ls /tmp /dev/shm/a")])
+    assert "/tmp held more than 1 MiB" in in_tmp and "/dev/shm held more than 1 MiB" in in_shm
+    assert "/workspace" in after and "No such file" in after
 
 
 @pytest.mark.parametrize(

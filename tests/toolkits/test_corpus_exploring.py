@@ -137,13 +137,18 @@ def test_two_corpora_are_searched_together(tmp_path):
 def test_an_encoding_is_only_for_files_that_show_none(tmp_path):
     files = {f"{name}.txt": "café".encode(name) for name in ("utf-8", "utf-16", "cp1252")}
     files["page.html"] = '<meta charset="koi8-r"><p>кафе'.encode("koi8-r")
-    files["japan/a.txt"] = "喫茶".encode("shift_jis")
-    files["japan/mail.eml"] = "喫茶".encode("iso2022_jp")
-    encoding = {"*.eml": "iso2022_jp", "japan": "shift_jis", "*": "cp1252"}
-    _, read, _ = load_tools("corpus", path=folder_of(tmp_path, files), encoding=encoding)
-    assert [read(name).split()[-1] for name in files] == ["café"] * 3 + ["кафе", "喫茶", "喫茶"]
-    _, read, _ = toolkit(path=tmp_path / "documents", encoding="cp1252", exclude=["japan"])
-    assert read("utf-8.txt").endswith("café") and read("cp1252.txt").endswith("café")
+    _, read, _ = toolkit(path=folder_of(tmp_path, files), encoding="cp1252")
+    assert [read(name).split()[-1] for name in files] == ["café"] * 3 + ["кафе"]
+    (rows := tmp_path / "rows.jsonl").write_bytes('{"id": "a", "text": "café"}'.encode())
+    _, read, _ = toolkit(path=[tmp_path / "documents", rows], encoding="cp1252")
+    assert read("rows/a").endswith("café") and read("documents/cp1252.txt").endswith("café")
+
+
+def test_iso_2022_does_not_pass_for_unicode(tmp_path):
+    folder = folder_of(tmp_path, {"mail.eml": "喫茶".encode("iso2022_jp")})
+    with pytest.raises(UsageError, match=r"mail\.eml: .*iso2022_jp"):
+        toolkit(path=folder)
+    assert toolkit(path=folder, encoding="iso2022_jp")[1]("mail.eml").endswith("喫茶")
 
 
 def test_a_sample_follows_its_seed_and_not_the_order_of_the_rows(tmp_path):

@@ -164,7 +164,10 @@ def test_keys_go_only_where_they_are_meant_to(tmp_path, endpoint, monkeypatch):
     search_of(folder, endpoint)
     assert KEY not in "".join(endpoint.headers)
     search = search_of(
-        folder, endpoint, embeddings_key_env="EMBEDDINGS", embeddings_url=f"{endpoint.url}?k={KEY}"
+        folder,
+        endpoint,
+        embeddings_api_key_env="EMBEDDINGS",
+        embeddings_url=f"{endpoint.url}?k={KEY}",
     )
     assert f"Bearer {KEY}" in endpoint.headers[-1]
     endpoint.failure = lambda texts: (401, f"{KEY} is no key")

@@ -177,6 +177,7 @@ def test_an_odd_tool_costs_at_most_itself():
         ({"excludeTools": ["rpely"]}, "no tool 'rpely' to exclude. Did you mean 'reply'"),
         ({"includeTools": ["abuot"]}, "'abuot' matches none of its tools. Did you mean 'about'"),
         ({"includeTools": ["listy"]}, "the tool 'listy' cannot be used"),
+        ({"includeTools": ["listy*"]}, "the tool 'listy' cannot be used"),  # no tool would be left
     ],
 )
 def test_a_pattern_that_misses_its_aim_is_refused(settings, message):

@@ -165,7 +165,7 @@ print(x)
 async def test_a_teachers_episode_is_exported_as_the_model_was_trained(style, tmp_path):
     code()  # skips where there is no sandbox
     calls = [ToolCall("PythonInterpreter", {"code": code}) for code in ("x = 41", "print(x)")]
-    tools = web_tools(style=style, date="2026-01-02")
+    tools = web_tools(style=style, prompt_date="2026-01-02")
     down = Agent(ScriptedModel([calls[0], FatalError("down")]), tools=tools)
     agent = Agent(ScriptedModel([*calls, DONE]), tools=tools)
     interrupted = await down.run("How tall?")

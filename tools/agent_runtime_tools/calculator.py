@@ -1,4 +1,8 @@
-"""Arithmetic on a parsed expression: nothing is evaluated as code, and every step is bounded."""
+"""Gives the model `calculator`, for arithmetic that is exact where it can be.
+
+An expression is parsed, and never run as code. It may have 1,000 characters, and a number may have
+1,000 digits.
+"""
 
 import ast
 import math

@@ -1,7 +1,4 @@
-"""Holds an answer to the sources that its episode, or a sub-agent of it, really opened.
-
-`answer="report"` uses `check_report`, and the scorer `citations` uses `supported_share`.
-"""
+"""Compares an answer with the sources that its episode, or a sub-agent, really opened."""
 
 from agent_runtime import Episode, Score
 from agent_runtime_tools.citations import corrections, links, names
@@ -12,9 +9,10 @@ __all__ = ["documents_read", "only_opened"]
 
 
 def documents_read(episode: Episode) -> dict[str, str]:
-    """By each document's id, the title and the pages that the corpus's `read` returned.
+    """The text that an episode has read from its corpus, by each document's id.
 
-    What sub-agents have read counts too. A document that a search only listed does not.
+    Each text is the document's title, followed by the pages that the tool `read` returned. What
+    sub-agents have read counts too. A document that a search only listed does not.
     """
     opened = Opened(episode)
     return {
@@ -25,7 +23,12 @@ def documents_read(episode: Episode) -> dict[str, str]:
 
 
 def only_opened(answer: str, episode: Episode) -> str | None:
-    """Objects to any URL that `visit` did not open, and to any `[doc:ID]` that `read` did not."""
+    """A `check_answer` function that sends an answer back if it links to an unopened source.
+
+    Each URL in the answer must have been opened by `visit`, and each `[doc:ID]` by `read`. It
+    returns the correction for the model, or `None` to accept the answer. Unlike `answer="report"`,
+    it accepts an answer that cites nothing, and ignores numbered citations and quotations.
+    """
     opened = Opened(episode)
     text = links.unescaped(answer)
     cited = [names.by_url(url, opened) for url in links.URL.findall(links.DOCUMENTS.sub("", text))]
@@ -36,13 +39,14 @@ def only_opened(answer: str, episode: Episode) -> str | None:
 
 
 def check_report(report: str, episode: Episode) -> str | None:
-    """What the model must mend, or None if the report has citations and all are supported."""
+    """For `answer="report"`: what the model must mend, or None if the report is in order."""
     opened = Opened(episode)
     tools = [tool.name for tool in episode.tools]
     return corrections.for_report(examine(report, episode, opened), opened, tools)
 
 
 def supported_share(episode: Episode) -> Score:
+    """For the scorer `citations`."""
     if not episode.answer:
         return Score(0.0, "There is no answer.")
     findings = examine(episode.answer, episode, Opened(episode))

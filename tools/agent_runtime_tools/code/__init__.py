@@ -27,7 +27,29 @@ def toolkit(
     read_only: list[Path] | None = None,
     unconfined: bool = False,
 ) -> list[Tool]:
-    """Raises UsageError unless a trial sandbox starts. docs/sandbox.md describes the options."""
+    """Gives the model `python` and `bash`, which run in a sandbox without a network.
+
+    It needs Linux and bubblewrap. Loading it starts a trial sandbox, and raises `UsageError` if
+    that fails.
+
+    Args:
+        timeout: The seconds that one call may take.
+        max_memory_mb: The memory of a sandbox's processes together, in MiB. It also limits each
+            process's address space, of which Java, Node and Go reserve much more than they use.
+        max_file_mb: The size of each file, in MiB.
+        max_workspace_mb: The size of the workspace, in MiB.
+        max_tmp_mb: The size of `/tmp`, and of `/dev/shm`, in MiB. Both are held in memory.
+        max_processes: The processes and threads in a sandbox, which itself uses three to five.
+        max_result_chars: How many characters of a call's output the model sees, half from the
+            start and half from the end. An error result shows up to 9,500. A call that prints
+            more than 32 MiB is stopped.
+        max_concurrency: How many calls of each tool run at once, over all workers. Set it when you
+            run far more episodes than you have cores. Waiting does not count towards `timeout`.
+        interpreter: The Python to run, 3.11 or later. The default is the one that runs the agent.
+            The code can import its packages, except those that are installed as editable.
+        read_only: More files and folders that the code may read, at their usual paths.
+        unconfined: Runs the code without a sandbox, with your files, network and keys.
+    """
     limits = Limits(
         timeout=timeout,
         memory_mb=max_memory_mb,

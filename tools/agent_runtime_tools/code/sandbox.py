@@ -222,14 +222,15 @@ def _bubblewrap(limits: Limits, mounts: Sequence[str]) -> list[str]:
         raise UsageError(_NOT_INSTALLED)
     usage = subprocess.run([program, "--help"], capture_output=True, env=basic_environment()).stdout
     no_nesting = []
-    size = []
+    size = []  # without it, `Totals` holds the folders to their limit
     if b"--disable-userns" in usage:
         no_nesting = ["--disable-userns"]
         size = ["--size", str(limits.tmp_mb << 20)]
     else:
         warnings.warn(
-            "bubblewrap is older than 0.8: code.max_tmp_mb is not enforced, and code may make "
-            "namespaces",
+            "bubblewrap is older than 0.8, so sandboxed code can make user namespaces of its own. "
+            "Your files and network stay out of its reach, but more of the kernel is exposed to "
+            "it. Install a newer bubblewrap to prevent that.",
             stacklevel=1,
         )
     return [

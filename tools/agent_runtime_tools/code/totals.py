@@ -9,6 +9,7 @@ import contextlib
 import mmap
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -32,7 +33,7 @@ class Totals:
         self._limits = limits
         self._workspace = workspace
         self._stop = stop
-        self._processes: Path | None = None  # the sandbox's own /proc
+        self._root: Path | None = None  # the file system as the sandbox sees it
         self._allowed_bytes = limits.workspace_mb << 20
         self._busy = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -40,7 +41,7 @@ class Totals:
     async def watch(self, first_process: int | None) -> None:
         """Without a sandbox, and so without a first process, only the disk is watched."""
         if first_process:
-            self._processes = Path(f"/proc/{first_process}/root/proc")
+            self._root = Path(f"/proc/{first_process}/root")
         size = await in_thread(size_of, self._workspace)
         self._allowed_bytes = max(self._allowed_bytes, size + _SLACK)
         self._task = asyncio.create_task(self._keep_looking())
@@ -83,12 +84,14 @@ class Totals:
             self._passed(f"the workspace holds more than {limit:,} MiB. Delete some files")
 
     async def _check_processes(self) -> None:
-        if self._processes is None:
+        if self._root is None:
             return
+        self._check_temporary_folders(self._root)
+        processes = self._root / "proc"
         limits = self._limits
         threads = 0
         resident = 0
-        for status in _of_each_process(self._processes, "stat"):
+        for status in _of_each_process(processes, "stat"):
             fields = status.rpartition(b")")[2].split()
             threads += int(fields[17])
             resident += int(fields[21]) * mmap.PAGESIZE
@@ -97,8 +100,16 @@ class Totals:
                 return
         allowed = limits.memory_mb << 20
         # The quick sum counts shared memory once for each process, so it can only clear them.
-        if resident > allowed and await in_thread(_memory_of, self._processes) > allowed:
+        if resident > allowed and await in_thread(_memory_of, processes) > allowed:
             self._passed(f"the processes together used more than {limits.memory_mb:,} MiB")
+
+    def _check_temporary_folders(self, root: Path) -> None:
+        """Before version 0.8, bubblewrap does not limit their size itself."""
+        limit = self._limits.tmp_mb
+        for folder in ("tmp", "dev/shm"):
+            with contextlib.suppress(OSError):  # the sandbox has ended
+                if shutil.disk_usage(root / folder).used > limit << 20:
+                    self._passed(f"/{folder} held more than {limit:,} MiB")
 
     def _passed(self, excess: str) -> None:
         if not self.excess:

@@ -16,6 +16,8 @@ def decode(data: bytes, encoding: str | None) -> str:
         ) from None
     except (LookupError, ValueError):
         raise ConversionError(f"unknown encoding {encoding!r}") from None
+    if "\x1b$" in text:
+        raise ConversionError("it has escapes of ISO-2022; name its encoding, such as iso2022_jp")
     if "\0" in text:
         raise ConversionError("it is neither text nor a known kind of document")
     return text.removeprefix("\ufeff")

@@ -13,7 +13,6 @@ from agent_runtime import Tool, UsageError, tool
 from agent_runtime_tools.conversion.pool import READERS
 from agent_runtime_tools.corpus.documents import Document
 from agent_runtime_tools.corpus.hybrid.options import HybridOptions
-from agent_runtime_tools.corpus.older_encodings import Encoding
 from agent_runtime_tools.corpus.terms import Language
 from agent_runtime_tools.options import Count, PageChars, check_installed
 from agent_runtime_tools.paging import PAGE_CHARS
@@ -28,21 +27,53 @@ def toolkit(
     exclude: list[str] | None = None,
     index_dir: Path | None = None,
     language: Language = "english",
-    encoding: Encoding = None,
+    encoding: str | None = None,
     max_results: Count = 20,
     snippet_chars: Annotated[int, Meta(ge=20)] = 400,
     page_chars: PageChars = PAGE_CHARS,
     mount: bool = True,
     embeddings: str | None = None,
     embeddings_url: str | None = None,
-    embeddings_key_env: str | None = None,
+    embeddings_api_key_env: str | None = None,
     query_prefix: str | None = None,
     passage_prefix: str | None = None,
     reranker: str | None = None,
 ) -> list[Tool]:
-    """docs/documents.md describes the options."""
+    """Gives the model `search`, `read` and `list_documents` over a collection of your documents.
+
+    It needs the `research` extra. Loading it builds the index, or brings the index up to date.
+
+    Args:
+        path: A folder of documents or a JSONL file, or a list of them. `--corpus PATH` sets this
+            option and adds the toolkit.
+        description: A sentence that tells the model what the documents are about.
+        exclude: Files and subfolders to leave out. Each is a name or a path inside the folder, in
+            which `*` stands for any characters, or an absolute path. Letter case counts.
+        index_dir: The folder in which indexes are kept, for any number of corpora. The default
+            is `agent-runtime/corpus` in your cache folder.
+        language: The language whose word endings and stop words the search knows.
+        encoding: The encoding of a folder's files that are not Unicode, such as `cp1252`. If the
+            corpus is a single JSONL file, it is the encoding of that file.
+        max_results: The most matches that one search returns, whatever the model asks for.
+        snippet_chars: How many characters are shown of each match, 20 or more.
+        page_chars: How many characters `read` returns at a time, from 100 to 90,000.
+        mount: Whether the `code` toolkit's sandbox gets a copy of the corpus's files.
+        embeddings: The embedding model that turns on search by meaning. Write `local:` before a
+            Hugging Face repository or a folder's full path, or `openai:` before a model of
+            OpenAI's API. With `embeddings_url`, give the model's name on that server.
+        embeddings_url: The base URL of a server that has OpenAI's `/embeddings` route, such as
+            `http://127.0.0.1:8080/v1`.
+        embeddings_api_key_env: The environment variable that holds the key for `embeddings_url`.
+            `OPENAI_API_KEY` is sent there only if you name it here.
+        query_prefix: The text that the embedding model expects before a query. The default is
+            right for E5, English BGE and Nomic models, and for a local model that declares it.
+        passage_prefix: The text that the embedding model expects before a passage. Its default is
+            found in the same way.
+        reranker: A cross-encoder that puts the best 20 matches in a new order, written as `local:`
+            and its repository or folder. It also works without `embeddings`.
+    """
     hybrid = HybridOptions(
-        embeddings, embeddings_url, embeddings_key_env, query_prefix, passage_prefix, reranker
+        embeddings, embeddings_url, embeddings_api_key_env, query_prefix, passage_prefix, reranker
     )
     hybrid.check()
     check_installed("tantivy", "platformdirs", *READERS)
@@ -83,14 +114,13 @@ def sample_documents(
     seed: int = 0,
     exclude: str | Sequence[str] = (),
     index_dir: str | Path | None = None,
-    language: Language = "english",
-    encoding: Encoding = None,
+    encoding: str | None = None,
 ) -> list[Document]:
-    """`count` of a corpus's documents, drawn at random, or all of them if it has fewer.
+    """Draws `count` documents from a corpus at random, or all of them if it has fewer.
 
-    Each has the `id` that the toolkit's `read` takes, its `title` and its whole `text`. The same
-    seed gives the same documents on any machine, and a larger count only adds to the list's end.
-    The other options are the toolkit's, whose index is used, or built.
+    The same `seed` gives the same documents on any machine, and a larger `count` only adds to the
+    end of the list. `path`, `exclude`, `index_dir` and `encoding` are the `corpus` toolkit's
+    options. The corpus is indexed first if need be, and `UsageError` says if it cannot be read.
     """
     for name, value in (("count", count), ("seed", seed)):
         if isinstance(value, bool) or not isinstance(value, int):
@@ -106,7 +136,7 @@ def sample_documents(
 
     excluded = [exclude] if isinstance(exclude, str) else list(map(str, exclude))
     cache = Path(index_dir).expanduser() if index_dir else None
-    index = Corpus(_paths(path), excluded, cache, language, encoding, PAGE_CHARS).index
+    index = Corpus(_paths(path), excluded, cache, "english", encoding, PAGE_CHARS).index
     chosen = index.catalog.first_by(rank, min(count, index.contents.documents))
     return [index.document(listed) for listed in chosen]
 

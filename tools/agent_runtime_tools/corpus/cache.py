@@ -18,17 +18,13 @@ from agent_runtime import UsageError
 from agent_runtime_tools.conversion.pool import READERS
 from agent_runtime_tools.corpus.documents import Document
 from agent_runtime_tools.corpus.index import Contents, Index, begin_with, write_index
-from agent_runtime_tools.corpus.older_encodings import Encoding, Encodings
 from agent_runtime_tools.corpus.progress import Progress, building_alone
 from agent_runtime_tools.corpus.sources import Sources
 from agent_runtime_tools.corpus.terms import Language, Terms
 from agent_runtime_tools.corpus.texts import Texts
 
 # The code that decides what a file's text is, and what an index holds, from the toolkits' folder.
-_READING = (
-    *("conversion/**/*.py", "documents.py"),
-    *("corpus/older_encodings.py", "corpus/escapes.py", "corpus/folders.py"),
-)
+_READING = ("conversion/**/*.py", "documents.py", "corpus/escapes.py", "corpus/folders.py")
 _INDEXING = ("catalog", "documents", "index", "json_files", "pages", "sources", "terms")
 
 
@@ -50,11 +46,11 @@ class Corpus:
         exclude: Sequence[str],
         index_dir: Path | None,
         language: Language,
-        encoding: Encoding,
+        encoding: str | None,
         page_chars: int,
     ) -> None:
         paths = list(dict.fromkeys(Path(os.path.realpath(path)) for path in paths))
-        self.sources = Sources(paths, Encodings(encoding), exclude)
+        self.sources = Sources(paths, encoding, exclude)
         self.cache = _cache_folder(index_dir, paths)
         # A full path outside the corpus excludes nothing, and so needs no index of its own.
         inner = [each for each in exclude if any(_is_inside(path / each, path) for path in paths)]

@@ -12,11 +12,14 @@ MAX_TITLE_CHARS = 200
 
 
 class Document(NamedTuple):
-    """A document of a corpus, with the id that the toolkit's `read` takes."""
+    """A document of a corpus, as `sample_documents` returns it."""
 
     id: str
+    """The file's path inside the folder, or the `id` of a JSONL row."""
     title: str
+    """The row's `title`, or the file's opening heading, or else the file's name."""
     text: str
+    """The whole text, as the model would read it."""
 
 
 class Source(Protocol):

@@ -17,7 +17,6 @@ from agent_runtime_tools.corpus.documents import (
     well_formed,
 )
 from agent_runtime_tools.corpus.escapes import with_letters
-from agent_runtime_tools.corpus.older_encodings import Encodings
 from agent_runtime_tools.corpus.outputs import is_output, is_run
 from agent_runtime_tools.corpus.texts import Texts
 from agent_runtime_tools.documents import DocumentError, read_bytes, to_text
@@ -33,10 +32,10 @@ _HEADING = re.compile(rf"\s*(?:{_FRONT_MATTER}|\[Slide 1\]\s+)?# ([^\r\n]+)", re
 class FolderSource:
     ids_are_paths = True
 
-    def __init__(self, path: Path, encodings: Encodings, exclude: Sequence[str]) -> None:
+    def __init__(self, path: Path, encoding: str | None, exclude: Sequence[str]) -> None:
         """An entry of `exclude` is a pattern for names and paths in the folder, or a full path."""
         self.path = path
-        self._encodings = encodings
+        self._encoding = encoding
         entries = [Path(entry) for entry in exclude]
         self._patterns = [entry.as_posix() for entry in entries]
         self._excluded = {os.path.realpath(entry) for entry in entries if entry.is_absolute()}
@@ -104,15 +103,20 @@ class FolderSource:
             raise DocumentError("it cannot be listed")
         if not path.is_file():
             raise DocumentError("it is a broken link or a special file")
-        stamp = f"{file_stamp(path)} {self._encodings.named_for(id)}"
-        return texts.text(path, stamp, lambda: self._read(path, id))
+        stamp = f"{file_stamp(path)} {self._encoding}"
+        return texts.text(path, stamp, lambda: self._read(path))
 
-    def _read(self, path: Path, id: str) -> str:
+    def _read(self, path: Path) -> str:
         with path.open("rb") as file:
             data = read_bytes(file)
         if not data:
             return ""
-        text = to_text(data, path.name, self._encodings.to_use(path, id))
+        try:
+            text = to_text(data, path.name)
+        except DocumentError:
+            if not self._encoding:
+                raise
+            text = to_text(data, path.name, self._encoding)  # the option is for these files only
         return well_formed(with_letters(text, path.name))
 
     def _entries(self, folder: Path) -> Iterator[Path]:

@@ -18,7 +18,6 @@ from agent_runtime_tools.corpus.documents import (
     is_same_content,
     well_formed,
 )
-from agent_runtime_tools.corpus.older_encodings import Encodings
 from agent_runtime_tools.corpus.texts import Texts
 
 # The later names are those of BEIR and Pyserini collections.
@@ -31,9 +30,9 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 class JsonSource:
     ids_are_paths = False
 
-    def __init__(self, path: Path, encodings: Encodings) -> None:
+    def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
-        self._encodings = encodings
+        self._encoding = encoding
 
     def stamp(self) -> str:
         return file_stamp(self.path)
@@ -51,16 +50,15 @@ class JsonSource:
             raise UsageError(f"{self.path}, {error}") from None
 
     def _rows(self) -> Iterator[tuple[str, Any]]:
-        named = self._encodings.to_use(self.path, self.path.name)
         with self.path.open("rb") as file:
-            encoding = named or json.detect_encoding(file.read(4))
+            encoding = self._encoding or json.detect_encoding(file.read(4))
         try:
             with self.path.open(encoding=encoding) as text:
                 yield from JsonReader(lambda size: _read(text, size), _DECODER).rows()
         except UnicodeError:
             raise UsageError(
                 f"{self._place_of_bad_bytes(encoding)}: it is not {encoding} text; "
-                "save it as UTF-8, or name its encoding with the option corpus.encoding"
+                "save it as UTF-8. If it is your only corpus, you can instead set corpus.encoding"
             ) from None
 
     def _place_of_bad_bytes(self, encoding: str) -> str:

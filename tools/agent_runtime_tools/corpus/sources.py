@@ -1,6 +1,7 @@
 """Opens the paths that a user names as one source of documents."""
 
 import hashlib
+import io
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,6 @@ from agent_runtime import UsageError
 from agent_runtime_tools.corpus.documents import Document, Source
 from agent_runtime_tools.corpus.folders import FolderSource
 from agent_runtime_tools.corpus.json_files import JsonSource
-from agent_runtime_tools.corpus.older_encodings import Encodings
 from agent_runtime_tools.corpus.outputs import is_run
 from agent_runtime_tools.corpus.texts import Texts
 
@@ -17,15 +17,16 @@ from agent_runtime_tools.corpus.texts import Texts
 class Sources:
     """One corpus, or several. Each of several has a name, with which its ids begin."""
 
-    def __init__(self, paths: Sequence[Path], encodings: Encodings, exclude: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[Path], encoding: str | None, exclude: Sequence[str]) -> None:
         if not paths:
             raise UsageError("corpus.path names no corpus")
         for inner, outer in itertools.permutations(paths, 2):
             if inner.is_relative_to(outer):
                 raise UsageError(f"the corpus {inner} is part of the corpus {outer}; name only one")
+        _check_encoding(encoding)
         self.paths = paths
         self.by_prefix = {
-            prefix: _open_source(path, encodings, exclude)
+            prefix: _open_source(path, encoding, exclude, is_alone=len(paths) == 1)
             for prefix, path in zip(_prefixes(paths), paths, strict=True)
         }
 
@@ -67,11 +68,21 @@ def _prefixes(paths: Sequence[Path]) -> list[str]:
     raise UsageError("the corpora cannot be told apart by their names; rename one")
 
 
-def _open_source(path: Path, encodings: Encodings, exclude: Sequence[str]) -> Source:
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+    except (LookupError, ValueError):
+        advice = "use one of Python's names, such as cp1252 or shift_jis"
+        raise UsageError(f"corpus.encoding: unknown encoding {encoding!r}; {advice}") from None
+
+
+def _open_source(
+    path: Path, encoding: str | None, exclude: Sequence[str], *, is_alone: bool
+) -> Source:
     if is_run(path):
         raise UsageError(f"the corpus {path} is a run's folder, and so holds its tasks' answers")
     if path.is_dir():
-        return FolderSource(path, encodings, exclude)
+        return FolderSource(path, encoding, exclude)
     if not path.exists():
         raise UsageError(f"{path}: no such corpus")
     if not path.is_file() or path.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
@@ -79,4 +90,5 @@ def _open_source(path: Path, encodings: Encodings, exclude: Sequence[str]) -> So
             f"{path}: a corpus is a .jsonl file of id, title and text, or a folder of documents. "
             "For one document, use --file PATH --tools files"
         )
-    return JsonSource(path, encodings)
+    # An encoding that is meant for another corpus would garble this one.
+    return JsonSource(path, encoding if is_alone else None)

@@ -136,7 +136,16 @@ def edit_file(context: ToolContext, path: str, old: str, new: str) -> str:
 
 
 def toolkit(*, image_model: Model | None = None, page_chars: PageChars = PAGE_CHARS) -> list[Tool]:
-    """docs/documents.md describes the options."""
+    """Gives the model `list_files`, `read_file`, `write_file` and `edit_file` in its workspace.
+
+    Reading PDFs, Office files, HTML and images needs the `research` extra.
+
+    Args:
+        image_model: A model, or a model's name, that looks at images for an agent whose own model
+            takes only text. It adds the tool `ask_about_image`, whose requests count against the
+            episode's limits.
+        page_chars: How many characters `read_file` returns at a time, from 100 to 90,000.
+    """
     check_platform("files")
 
     def read_file(

@@ -12,7 +12,16 @@ from agent_runtime_tools.options import check_installed
 def toolkit(
     *, path: Path | None = None, servers: dict[str, dict[str, Any]] | None = None
 ) -> list[Tool]:
-    """Starts or connects to each server. docs/mcp.md describes the options."""
+    """Gives the model the tools of Model Context Protocol servers.
+
+    It needs the `mcp` extra. Loading it starts or connects to each server, to list its tools.
+
+    Args:
+        path: A JSON or TOML file that names the servers, such as your editor's. `--mcp FILE` sets
+            this option and adds the toolkit.
+        servers: Each server's settings by its name, as `[mcpServers.NAME]` gives them in
+            agent.toml. A server here replaces the server of the same name in `path`.
+    """
     if path is None and not servers:
         raise UsageError(
             "the mcp toolkit needs servers: pass --mcp FILE, or add [mcpServers.NAME] to agent.toml"

@@ -28,29 +28,55 @@ _TYPES_OF_URL = ("", "http", "streamablehttp", "remote", "sse")
 
 
 class ServerConfig(msgspec.Struct, rename="camel", kw_only=True, frozen=True):
-    """A server's keys, which docs/mcp.md describes."""
+    """The settings of one MCP server, in a file of servers or under `[mcpServers.NAME]`."""
 
-    type: str = ""
     command: str = ""
+    """The program to start, for a server that speaks over stdio."""
     args: list[str] = []
+    """The program's arguments."""
     env: dict[str, str] = {}
+    """Environment variables for the program. They win over those of `envFile`."""
     env_file: str = ""
+    """A file of `NAME=value` lines, with more variables for the program."""
     cwd: str = ""
+    """The folder in which the program starts. The default is the project's folder for an editor's
+    file, and otherwise the current folder."""
     url: str = ""
+    """The address of a server that speaks HTTP."""
     headers: dict[str, str] = {}
+    """HTTP headers to send, such as `Authorization`."""
+    type: str = ""
+    """`stdio`, `http` or `sse`. It is inferred if you leave it out. If a server refuses one kind
+    of HTTP, the other is tried."""
     disabled: bool = False
+    """Skips the server."""
     enabled: bool = True
+    """Internal. Some editors write this for the opposite of `disabled`."""
     prefix: str | None = None
+    """The text before each tool's name. The default is the server's name and two underscores, and
+    `""` keeps the tools' own names."""
     include_tools: list[str] | None = None
+    """The only tools to offer, as names or as patterns with `*`. By default, all are offered."""
     exclude_tools: list[str] = []
+    """Tools to leave out, as names or as patterns with `*`."""
     cacheable: bool | list[str] = False
+    """The tools whose results `--tool-cache` may keep, as names or patterns, or `true` for all."""
     shared: bool | None = None
+    """`true` lets all episodes use one server, and `false` gives each episode its own. By default,
+    a server is shared only if its tools are read-only or it has no sessions."""
     workspace_only: bool = False
+    """Promises that the server keeps and changes nothing but files in `${workspace}`. Its episodes
+    can then be resumed and forked at any turn."""
     resources: bool = False
+    """Adds the tools `list_resources`, which also lists templates, and `read_resource`."""
     instructions: bool = True
+    """Puts the server's instructions, of up to 100,000 characters, in the system prompt."""
     start_timeout: Seconds = 60.0
+    """The seconds that the server may take to start and list its tools."""
     call_timeout: Seconds = 300.0
+    """The seconds that a call may take. The server is then asked to cancel it."""
     max_concurrency: Annotated[int, msgspec.Meta(gt=0)] = 100
+    """How many calls one worker sends at once. Waiting does not count towards `callTimeout`."""
 
 
 _KEYS = [field.encode_name for field in msgspec.structs.fields(ServerConfig)]

@@ -97,7 +97,7 @@ def _binary_parts(label: str, encoded: str, media_type: str | None) -> list[Part
     except ValueError:
         return [f"[{label}: {media_type}, not valid base64]"]
     if media_type.startswith("text/") or media_type.partition(";")[0].endswith(("json", "xml")):
-        return [f"[{label}]\n{data.decode(errors='replace')}"]
+        return [f"[{label}]\n{data.decode(json.detect_encoding(data), 'replace')}"]
     reason = ""
     try:
         return to_picture(data).parts()  # its type is often stated wrongly, or not at all

@@ -124,11 +124,16 @@ class _ToolMaker:
         resource_tools = self._resource_tools() if self._settings.config.resources else {}
         self._choice.check([*(tool.name for tool in self.connection.tools), *resource_tools])
         made = []
+        faults = {}
         for tool in self._offered:
             try:
                 made.append(self._tool(tool, instructions))
             except Exception as error:  # a schema that we cannot take must not cost the others
-                self._leave_out(tool.name, error)
+                faults[tool.name] = self._secrets.mask(str(error))
+        for name, reason in faults.items():
+            if not made or self._choice.asks_for(name):
+                raise UsageError(f"the tool {name!r} cannot be used: {reason}")
+            self._warn_of(name, reason)
         made += [tool for name, tool in resource_tools.items() if not self._choice.forbids(name)]
         return made
 
@@ -155,12 +160,11 @@ class _ToolMaker:
             heading += f", whose tools start with {self._choice.prefix}"
         return f"{heading}:\n{self._shown(instructions.strip())}"
 
-    def _leave_out(self, tool: str, error: Exception) -> None:
-        reason = self._secrets.mask(str(error))
-        if self._choice.asks_for(tool):
-            raise UsageError(f"the tool {tool!r} cannot be used: {reason}") from None
+    def _warn_of(self, tool: str, reason: str) -> None:
         text = f"MCP server {self._settings.name!r}: the tool {tool!r} is left out: {reason}"
-        warnings.warn(text, stacklevel=1)
+        warnings.warn(
+            f"{text}. Name it in `excludeTools` to do without this warning.", stacklevel=1
+        )
 
     def _tool(self, listed: ListedTool, instructions: str | None) -> Tool:
         if not has_object_schema(listed):

@@ -25,7 +25,15 @@ INTRODUCTION = (
 
 
 def toolkit(*, path: Path, workspace: bool = False, page_chars: PageChars = 30_000) -> list[Tool]:
-    """docs/skills.md describes the options."""
+    """Lists your skills in the system prompt, and gives the model `open_skill` to read them.
+
+    Args:
+        path: A folder that holds skills at any depth, or the folder of one skill. `--skills PATH`
+            sets this option and adds the toolkit.
+        workspace: Opening a skill also copies its files to `skills/NAME/` in the episode's
+            workspace, over any earlier copy. A skill may then have 2,000 files and 256 MiB.
+        page_chars: How many characters `open_skill` returns at a time, from 100 to 90,000.
+    """
     check_platform("skills")
     try:
         skills = find_skills(path)

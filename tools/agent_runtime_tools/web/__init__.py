@@ -40,10 +40,42 @@ def toolkit(
     reader_pages: Count = 5,
     download: bool = False,
     style: Literal["tongyi", "s1"] | None = None,
-    date: datetime.date | None = None,
+    prompt_date: datetime.date | None = None,
     code: dict[str, Any] | Literal[False] | None = None,
 ) -> list[Tool]:
-    """docs/web.md describes the options."""
+    """Gives the model `web_search`, `scholar_search` and `visit`, to search and read the web.
+
+    It needs the `research` extra.
+
+    Args:
+        backend: The service behind `web_search`. `ddgs` needs no key, `searxng` needs
+            `search_url`, `serper` reads `SERPER_API_KEY`, and `tavily` reads `TAVILY_API_KEY`.
+        search_url: The base URL of the `backend`, if it is not the service's own.
+        openalex_url: The base URL of OpenAlex, which `scholar_search` uses.
+        arxiv_url: The base URL of arXiv's API, which `scholar_search` uses.
+        contact: Your URL or mail address. It goes into the User-Agent header, so that a site's
+            owner can reach you. `ddgs` does not send it.
+        max_results: The most results for one query, up to 20.
+        block: Sites that the model may not see. Each is a domain, or a domain with the start of a
+            path, such as `huggingface.co/datasets`.
+        allow_private: Host names, addresses and networks that the model may open although they are
+            not public.
+        timeout: The seconds allowed for a request to a service, or for a download with its
+            redirects. Extracting a page's text may take as many seconds of processor time.
+        max_download_mb: The size of the largest page or file that is fetched, in MiB after
+            decompression.
+        page_chars: How many characters `visit` returns at a time, from 100 to 90,000.
+        reader_model: A model, or a model's name, that reads each page for the agent and returns
+            the passages that serve the agent's goal.
+        reader_pages: How many pages of `page_chars` characters the reader gets in one request.
+        download: Adds the tool `download`, which saves a file in the episode's workspace.
+        style: Replaces the tools and the system prompt with those that Tongyi DeepResearch or
+            S1-DeepResearch was trained with.
+        prompt_date: The current date that a `style`'s system prompt states. The default is the day
+            on which the episode starts, and a replay uses the recorded day.
+        code: The `code` toolkit's options for a `style`'s sandbox, with any paths in full. `False`
+            leaves out the tools that run programs.
+    """
     check_installed(*READERS, "defusedxml", "platformdirs")
     from agent_runtime_tools.web.addresses import AddressGuard
     from agent_runtime_tools.web.arxiv import Arxiv
@@ -82,9 +114,10 @@ def toolkit(
 
         if download:
             raise UsageError(f"web.download cannot go with web.style: {style} knows no such tool")
-        return styled_tools(style, searcher, visitor, (for_web, for_papers, for_visits), date, code)
-    if date or code is not None:
-        raise UsageError("web.date and web.code are options of a web.style, which is not set")
+        versions = (for_web, for_papers, for_visits)
+        return styled_tools(style, searcher, visitor, versions, prompt_date, code)
+    if prompt_date or code is not None:
+        raise UsageError("web.prompt_date and web.code need web.style; set it, or remove them")
     tools = [
         tool(searcher.web_search, cacheable=for_web, version=for_web, repeatable=True),
         tool(searcher.scholar_search, cacheable=for_papers, version=for_papers, repeatable=True),

@@ -111,7 +111,7 @@ def _client(name: str, url: str | None, key_env: str | None) -> openai.OpenAI:
     if not key:
         # A key that was given in place of its variable's name must not be shown.
         is_name = re.fullmatch(r"[A-Z][A-Z_0-9]*", variable or "")
-        shown = variable if is_name else "that corpus.embeddings_key_env names"
+        shown = variable if is_name else "that corpus.embeddings_api_key_env names"
         raise UsageError(f"corpus.embeddings needs a key in the environment variable {shown}")
     if not (key.isascii() and key.isprintable()):
         raise UsageError("the key for corpus.embeddings has characters that no key has")

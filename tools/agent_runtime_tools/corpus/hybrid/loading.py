@@ -40,4 +40,4 @@ def _embedder(name: str, options: HybridOptions, folder: Path, cache: VectorCach
         return LocalEmbedder(name.removeprefix(LOCAL), folder)
     from agent_runtime_tools.corpus.hybrid.endpoint import EndpointEmbedder
 
-    return EndpointEmbedder(name, options.embeddings_url, options.embeddings_key_env, cache)
+    return EndpointEmbedder(name, options.embeddings_url, options.embeddings_api_key_env, cache)

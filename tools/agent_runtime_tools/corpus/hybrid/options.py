@@ -13,7 +13,7 @@ _LOCAL_MODULES = ("ctranslate2", "huggingface_hub", "safetensors", "tokenizers")
 class HybridOptions(NamedTuple):
     embeddings: str | None
     embeddings_url: str | None
-    embeddings_key_env: str | None
+    embeddings_api_key_env: str | None
     query_prefix: str | None
     passage_prefix: str | None
     reranker: str | None
@@ -24,7 +24,7 @@ class HybridOptions(NamedTuple):
 
     def check(self) -> None:
         is_local = (self.embeddings or "").startswith(LOCAL)
-        for name in ("embeddings_url", "embeddings_key_env", "query_prefix", "passage_prefix"):
+        for name in ("embeddings_url", "embeddings_api_key_env", "query_prefix", "passage_prefix"):
             if getattr(self, name) is None:
                 continue
             if not self.embeddings:
