@@ -2,6 +2,7 @@
 
 from agent_runtime.agent.host import Host, failing_as
 from agent_runtime.agent.settings import AgentSettings
+from agent_runtime.environments.base import provide
 from agent_runtime.tools.tool import Tool, ToolLike
 
 
@@ -21,7 +22,7 @@ class OfferedTools:
         with failing_as(self._host.kind, "tools"):
             tools = {tool.name: tool for tool in settings.tools_of(environment)}
             self.agent = self._without_instance.with_started(tools, environment.instructions)
-        environment.tools = list(environment.tools)  # or a tuple would never equal the copy
+        provide(environment, "tools", list(environment.tools))  # a tuple would never equal the copy
         self._listed = list(environment.tools)
         self.own.clear()
         self.own.update({name: tools[name] for name in tools if name not in self.agent.subagents})

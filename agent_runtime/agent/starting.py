@@ -6,6 +6,7 @@ from agent_runtime.agent.keepers import AttributeWatch, SnapshotKeeper
 from agent_runtime.agent.rerun import run_again
 from agent_runtime.agent.settings import AgentSettings
 from agent_runtime.agent.world import World
+from agent_runtime.environments.base import provide
 from agent_runtime.environments.settings import EnvironmentSettings
 from agent_runtime.episodes.progress import EpisodeProgress
 from agent_runtime.episodes.state import copied
@@ -28,7 +29,7 @@ class Starter:
         stored = dict(state)
         was_stored = self._episode.has_state
         preset = getattr(self._environment, "state", {})  # by its class or its `__init__`
-        self._environment.state = state
+        provide(self._environment, "state", state)
         _refill(state, copied({**preset, **self._world.script.state}))
         try:
             if self._agent.environment:
@@ -87,7 +88,7 @@ class Starter:
         state = self._episode.state
         _refill(state, copied(state))  # or the calls could change what other episodes start from
         difference = await run_again(self._host, self._world.tools, self._episode)
-        self._environment.state = state
+        provide(self._environment, "state", state)
         if name := attribute_in(list(state.values()), self._environment):
             difference = difference or f"{name} refers to a part of the state, which is replaced"
         if difference:

@@ -14,7 +14,7 @@ from agent_runtime.agent.responses import response_message
 from agent_runtime.agent.settings import AgentSettings, Delegate
 from agent_runtime.agent.step_writer import StepWriter
 from agent_runtime.agent.workspace import WorkspaceKeeper
-from agent_runtime.environments.base import Environment
+from agent_runtime.environments.base import Environment, provide
 from agent_runtime.episodes.episode import Episode
 from agent_runtime.episodes.progress import EpisodeProgress
 from agent_runtime.episodes.returned_scores import as_scores
@@ -108,7 +108,7 @@ class World:
         if not isinstance(given, dict):
             problem = f"{self.host.kind.__name__}.state must be a dict, not {described(given)}"
             raise Failure(INVALID_STATE, problem, "the state")
-        self.environment.state = state
+        provide(self.environment, "state", state)
         content = copied(given)
         state.clear()
         state.update(content)

@@ -72,3 +72,8 @@ class Environment(Generic[Deps]):
 
 def overrides(kind: type[Environment], method: str) -> bool:
     return getattr(kind, method) is not getattr(Environment, method)
+
+
+def provide(environment: Environment, name: str, value: object) -> None:
+    """Sets one of the attributes that the runtime gives, even in a frozen dataclass."""
+    object.__setattr__(environment, name, value)

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
-from agent_runtime.environments.base import Environment, overrides
+from agent_runtime.environments.base import Environment, overrides, provide
 from agent_runtime.errors import OptionError, UsageError
 from agent_runtime.support.concurrency import PerLoop
 from agent_runtime.support.declared_options import Count, Positive, checked_value
@@ -64,8 +64,8 @@ class EnvironmentSettings:
     def new(self) -> Environment:
         """An instance with containers of its own, also where its class has defined them."""
         environment = self()
-        environment.tools = list(vars(environment).get("tools", self._listed_tools))
-        environment.resources = dict(getattr(environment, "resources", {}))
+        provide(environment, "tools", list(vars(environment).get("tools", self._listed_tools)))
+        provide(environment, "resources", dict(getattr(environment, "resources", {})))
         return environment
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,6 +122,16 @@ def _check_class(kind: type[Environment]) -> None:
             raise UsageError(
                 f"{kind.__name__}.{name} has a `yield`, so it would never run. "
                 "Let it return, and clean up in `close`"
+            )
+    given = ["task", "deps", "state", "resources"]
+    if kind.uses_workspace is True:
+        given.append("workspace")
+    for name in given:
+        member = getattr(kind, name, None)
+        if isinstance(member, property) and member.fset is None:
+            raise UsageError(
+                f"{kind.__name__}.{name} is a read-only property, but the runtime sets "
+                "an attribute of that name. Rename the property"
             )
     if callable(kind.tools):
         raise UsageError(f"{kind.__name__}.tools must be a list; set it in the class or in `start`")

@@ -1,6 +1,7 @@
 """An environment's life cycle, tools, user and rewards."""
 
 import asyncio
+import dataclasses
 import functools
 import threading
 
@@ -345,3 +346,29 @@ def test_a_start_that_yields_is_refused():
 
     with pytest.raises(UsageError, match="start has a `yield`"):
         Agent(buying(), environment=Fixture)
+
+
+async def test_a_frozen_dataclass_is_an_environment_like_any_other(play):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Environment):
+        step: int = 2
+        uses_workspace = True
+
+        @tool
+        def add(self) -> int:
+            self.state["sum"] = self.state.get("sum", 0) + self.step
+            return self.state["sum"]
+
+        def score(self, episode):
+            return self.state["sum"] + self.workspace.is_dir()
+
+    model = ScriptedModel([ToolCall("add", {}), ToolCall("add", {}), "Done."])
+    assert (await play(Agent(model, environment=Frozen))).scores == {"reward": 5}
+
+
+def test_a_property_in_the_place_of_what_the_runtime_sets_is_refused():
+    class Hiding(Environment):
+        state = property(lambda self: {})
+
+    with pytest.raises(UsageError, match=r"Hiding\.state is a read-only property"):
+        Agent(ScriptedModel([]), environment=Hiding)
