@@ -12,6 +12,7 @@ from agent_runtime.models.settings import ModelSettings
 from agent_runtime.support.logs import log_position
 from agent_runtime.tools.context import Suspend
 from agent_runtime.tracing.content import Content
+from agent_runtime.tracing.response_names import response_names
 from agent_runtime.tracing.spans import STATUS, Spans, known
 
 # Where the conventions have another name for a provider than we do.
@@ -54,6 +55,8 @@ class TracedBackend:
             if content:
                 span.set_attributes(_input(content, messages, request))
             earlier = len(attempts.wasted)
+            attempts.wants_reply_bytes = span.is_recording()
+            attempts.reply_bytes = ()
             try:
                 reply = await self._backend.generate(messages, request, listener, attempts)
             except Suspend:  # what a batch job has used is counted once, with its last answer
@@ -63,7 +66,7 @@ class TracedBackend:
                 raise
             assert reply.turn
             self._note_usage(span, [reply.turn.usage, *attempts.wasted[earlier:]])
-            span.set_attributes(_about_turn(reply.turn))
+            span.set_attributes(_about_turn(reply.turn) | response_names(attempts.reply_bytes))
             if content:
                 output = content.reply(reply, reply.turn.stop_reason)
                 span.set_attribute("gen_ai.output.messages", output)

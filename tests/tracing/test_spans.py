@@ -27,6 +27,7 @@ from agent_runtime import (
 )
 from agent_runtime.models.backends import http
 from agent_runtime.runs.provider_batch import waiting
+from agent_runtime.tracing.response_names import response_names
 from tests.support.fake_server import Raw, chat, delta, refusal, sse
 from tests.support.job_server import JobServer
 from tests.support.spans import Recorded
@@ -118,6 +119,27 @@ async def test_a_request_has_the_conventions_names_and_its_retries(server, monke
     history = json.loads(last.attributes["gen_ai.input.messages"])
     kinds = [part["type"] for message in history for part in message["parts"]]
     assert kinds == ["text", "tool_call", "tool_call_response"]
+
+
+@pytest.mark.parametrize("wrapper", [None, "message", "response"])
+def test_a_replys_names_are_found_in_each_protocols_stream(wrapper):
+    names = {"id": "r1", "model": "m-2026"}
+    body = (
+        b": wait\n\n" + sse({"id": "", "model": ""}) + sse({wrapper: names} if wrapper else names)
+    )
+    found = response_names([body[:20], body[20:]])
+    assert found == {"gen_ai.response.id": "r1", "gen_ai.response.model": "m-2026"}
+
+
+async def test_a_span_has_the_replys_id_and_model_and_the_turn_keeps_no_bytes(server, spans):
+    first = sse({"id": "r2", "model": "m-2026", "choices": []})
+    pieces = [b": wait\n\n", 0.01, first, delta(content="Hi."), delta("stop"), sse("[DONE]")]
+    stream = Raw(pieces, headers={"content-type": "text/event-stream"})
+    server.replies = [chat(calls=[("look", {"what": "x"})]) | {"id": "r1"}, stream]
+    episode = await Agent(Model("m", base_url=server.url), tools=[look]).run("Go.")
+    assert spans.values("gen_ai.response.id", "chat") == ["r1", "r2"]
+    assert spans.values("gen_ai.response.model", "chat")[-1] == "m-2026"
+    assert episode.messages[-1].turn.raw_reply is None
 
 
 async def test_a_fallback_has_its_own_span_and_a_failure_is_an_error(spans):

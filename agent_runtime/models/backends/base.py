@@ -40,7 +40,9 @@ class Attempts:
         # The conversation sets these for the model that it is asking.
         self.max_retries = 0
         self.has_fallback = False
+        self.wants_reply_bytes = False  # tracing sets this
         # The backend keeps these.
+        self.reply_bytes: Sequence[bytes] = ()  # of the latest attempt, if they are wanted
         self.failures = 0
         self.queued = 0.0  # seconds
         self.output_times: list[float] = []  # of the attempt that succeeded

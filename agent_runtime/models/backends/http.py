@@ -131,6 +131,8 @@ class HttpBackend:
             reserved = await self._wait_for_turn(replica, attempts)
             sent = self._template.request(replica.endpoint, self._history.body, messages)
             reply = self._new_reply(request, listener)
+            if attempts.wants_reply_bytes:
+                attempts.reply_bytes = reply.kept_chunks()
             reply.on_output = write.finish if write else None
             attempts.queued += reply.sent_at - asked_at
             await exchange(shared.transport, sent, reply, shared.settings.timeouts, listener)

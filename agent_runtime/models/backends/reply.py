@@ -48,7 +48,7 @@ class Reply:
         self.output_times: list[float] = []  # one for each streamed delta
         self.refused_calls: tuple[ToolCall, ...] = ()
         self.on_output: Callable[[], None] | None = None  # called once, when output first arrives
-        self._keep_raw = keep_raw
+        self._keep_raw = self._keeps_chunks = keep_raw
         self._chunks: list[bytes] = []
         self._size = 0
         self._is_whole = False
@@ -59,6 +59,11 @@ class Reply:
     def raw(self) -> str | None:
         """The reply as it was sent, if it was to be kept."""
         return b"".join(self._chunks).decode(errors="replace") if self._keep_raw else None
+
+    def kept_chunks(self) -> list[bytes]:
+        """The list to which all of the reply's bytes are added from now on."""
+        self._keeps_chunks = True
+        return self._chunks
 
     @property
     def pings(self) -> int:
@@ -76,7 +81,7 @@ class Reply:
                 return
             self._splitter = EventSplitter()
             data = data.lstrip(_PADDING)
-        elif self._keep_raw:
+        elif self._keeps_chunks:
             self._chunks.append(data)
         events = self._splitter.feed(data)
         if events:
