@@ -76,12 +76,20 @@ class ConfigTools:
         options = with_paths_from(self._folder, self._file.toolkits)
         if self._file.mcpServers:
             options = merge(options, {"mcp": {"servers": self._file.mcpServers}})
-        replaced = options.keys() - choice.options if choice.instead or choice.added else ()
+        replaced = self._replaceable(choice, options) - choice.options.keys()
         sources = [*(choice.instead or self._main_sources()), *choice.added]
         plan = self._plan(sources, merge(options, choice.options))
         check_are_loaded(plan.options, plan.all_sources(), replaced)
         self._warn_of_unused(plan)
         return self._tools(plan, model)
+
+    def _replaceable(self, choice: ToolChoice, options: Mapping[str, Json]) -> set[str]:
+        """The toolkits whose absence may be the flags' doing, and so is no mistake in the file."""
+        if choice.instead:
+            return set(options)
+        if choice.added:  # a corpus takes the web's place in `research`
+            return set(map(str, self._plan(self._main_sources(), options).all_sources()))
+        return set()
 
     def _check_names(self, choice: ToolChoice) -> None:
         if not self._tables:

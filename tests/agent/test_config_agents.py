@@ -184,3 +184,8 @@ def layers(width):
 def test_a_mistake_is_named_with_its_place(config, text, error):
     with pytest.raises(UsageError, match=error):
         config(text).agent("openai:gpt-5")
+
+
+def test_adding_a_toolkit_does_not_excuse_one_that_the_file_forgot(config):
+    with pytest.raises(UsageError, match="'files' has options, but is left out"):
+        config("[toolkits.files]\npage_chars = 4000").load_tools(ToolChoice(added=["calculator"]))
