@@ -18,8 +18,9 @@ from agent_runtime.agent.conversations import (
     refuse_lost_message,
 )
 from agent_runtime.agent.life_cycle import OnLostState, Start, take_up
-from agent_runtime.agent.opening import check_opening
+from agent_runtime.agent.opening import check_opening, is_sent_again
 from agent_runtime.agent.options import AgentOptions, SystemOf, checked_system
+from agent_runtime.agent.resources import KeptResources
 from agent_runtime.agent.settings import AgentSettings
 from agent_runtime.agent.step_writer import Event, Finished, Listener, StepWriter
 from agent_runtime.agent.subagent import SubAgent
@@ -105,7 +106,9 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     params: Annotated[Params, ReadWith(_params)] | None
     """Parameters for this run alone."""
     files: Annotated[Sequence[str | Path], ReadWith(_files)]
-    """Files to copy into the workspace."""
+    """Files and folders to copy into the workspace."""
+    kept_resources: Annotated[KeptResources, CHECKED_LATER]
+    """Internal. Holds what the tools have opened until the next run."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -272,6 +275,7 @@ class Agent(_Arguments[Deps]):
         surroundings = Surroundings(
             user_model=user_model(agent, progress.task or {}, find_model),
             approvals=None if isinstance(approvals, Mapping) else approvals,
+            kept_resources=None if agent.environment else options.get("kept_resources"),
         )
         if self._store:
             give_own_task(progress, prompt)
@@ -316,6 +320,8 @@ def _start_of(
         files = files or earlier_files
     elif brings_nothing:
         refuse_lost_message(episode)
+    elif not (results or approvals) and is_sent_again(episode, prompt, files):
+        prompt = None
     from_caller = prompt, results, files
     if prompt is None and not episode.messages:
         prompt = task.get("messages") or task.get("prompt")

@@ -19,7 +19,7 @@ from agent_runtime.agent.step_writer import StepWriter
 from agent_runtime.agent.tool_scope import Surroundings
 from agent_runtime.agent.waiting import check_started
 from agent_runtime.agent.world import World
-from agent_runtime.environments.base import Environment
+from agent_runtime.environments.base import Environment, provide
 from agent_runtime.episodes.progress import EpisodeProgress
 from agent_runtime.episodes.scores import ENVIRONMENT, given_by
 from agent_runtime.episodes.steps import End, StateLost, Step
@@ -90,7 +90,12 @@ async def _run(
             await opened.enter_async_context(await agent.environment.slots.get())
             writer.checkpoint()
         host = Host(_new_environment(agent, episode, start))
-        opened.push_async_callback(host.close)
+        kept = surroundings.kept_resources
+        if kept:
+            host.environment.resources = await opened.enter_async_context(kept.lent_to(episode))
+            opened.callback(host.thread.close)
+        else:
+            opened.push_async_callback(host.close)
         world = World(
             host,
             agent,
@@ -99,13 +104,13 @@ async def _run(
             allows_loss=start.lost_state == "continue",
         )
         if agent.environment_has_workspace:
-            host.environment.workspace = await world.workspace.lend()
+            provide(host.environment, "workspace", await world.workspace.lend())
         agent = await Starter(world, agent, episode).start()
         if agent.environment:
             can_approve = surroundings.has_caller or bool(surroundings.approvals)
             check_started(agent, episode.task or {}, can_approve=can_approve)
         if agent.uses_workspace:
-            await world.workspace.recover(agent)
+            await world.workspace.recover(agent, was_kept_open=bool(kept and kept.resources))
             world.keepers.append(world.workspace)
         if surroundings.on_started:
             surroundings.on_started(world)
@@ -142,12 +147,13 @@ def _new_environment(agent: AgentSettings, episode: EpisodeProgress, start: Star
         with failing_as(agent.environment.kind, "__init__"):
             environment = agent.environment.new()
         # A copy, so that what `start` takes from it and tools then change is not the task's.
-        environment.task = _unforked(to_plain(episode.task or _bare_task(episode, start)))
+        task = to_plain(episode.task or _bare_task(episode, start))
+        provide(environment, "task", _unforked(task))
         _forget_rewards(episode)
     else:
         environment.task = episode.task or {}
         environment.resources = {}
-    environment.deps = start.deps
+    provide(environment, "deps", start.deps)
     return environment
 
 

@@ -52,14 +52,34 @@ def opening_messages(
     """
     if prompt is None and episode.messages:
         return []
-    prompt_messages = [] if prompt is None else as_messages(prompt)
-    if files and prompt_messages:
-        prompt_messages[-1] = naming_attachments(prompt_messages[-1], files)
+    prompt_messages = _prompt_messages(prompt, files)
     open_calls = [call for call in episode.pending_calls if call.id not in (results or ())]
     messages = [_passed_over(episode, call) for call in open_calls]
     if agent.system_prompt and not episode.messages:
         messages.append(Message("system", _dated(agent, _day_in(recorded_system, agent))))
     return messages + prompt_messages
+
+
+def _prompt_messages(prompt: Prompt | None, files: Sequence[Attachment]) -> list[Message]:
+    messages = [] if prompt is None else as_messages(prompt)
+    if files and messages:
+        messages[-1] = naming_attachments(messages[-1], files)
+    return messages
+
+
+def is_sent_again(
+    episode: EpisodeProgress, prompt: Prompt | None, files: Sequence[Attachment]
+) -> bool:
+    """Whether the prompt is the user's latest one, whose reply failed or was interrupted."""
+    messages = episode.messages
+    if not messages or (episode.end and episode.end.dropped_prompt):
+        return False
+    is_unfinished = episode.status in ("failed", "running")
+    if not (is_unfinished or (episode.status == "limit" and not episode.since_user.turns)):
+        return False
+    places = [n for n, each in enumerate(messages) if each.role == "user" and not each.injected]
+    sent = _prompt_messages(prompt, files)
+    return bool(sent and places) and messages[: places[-1] + 1][-len(sent) :] == sent
 
 
 def _day_in(recorded_system: str, agent: AgentSettings) -> str | None:

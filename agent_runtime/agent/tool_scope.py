@@ -11,7 +11,7 @@ from typing import Any
 from agent_runtime.agent.budget import Budget
 from agent_runtime.agent.commits import OpenCall
 from agent_runtime.agent.past import EpisodePast
-from agent_runtime.agent.resources import Cleanup, clean_up
+from agent_runtime.agent.resources import Cleanup, KeptResources, clean_up
 from agent_runtime.agent.responses import response_call
 from agent_runtime.agent.settings import AgentSettings, Delegate
 from agent_runtime.agent.side_requests import SideRequests
@@ -50,6 +50,7 @@ class Surroundings:
     has_caller: bool = True  # who could answer a call that waits. A batch has none.
     approvals: ApprovalPolicy | None = None  # answers in the caller's place
     acts_for_real: bool = False  # whether only a tool that says so is repeatable
+    kept_resources: KeptResources | None = None  # for the outermost episode alone
     # These are the caller's, for a sub-agent that has none of its own.
     tool_cache: ToolCache | None = None
     before_call: Hook | None = None
@@ -109,6 +110,7 @@ class ToolScope:
             before_request=self.before_request,
             needs_approval=tuple(self.needs_approval),
             callers_budget=self._budget,
+            kept_resources=None,
         )
 
     # Calls
@@ -256,7 +258,8 @@ class ToolScope:
         return await self._side_requests.generate(call, prompt, chosen)
 
     def on_close(self, cleanup: Cleanup) -> None:
-        self._cleanups.append(cleanup)
+        kept = self._surroundings.kept_resources
+        (kept.cleanups if kept else self._cleanups).append(cleanup)
 
     async def close(self) -> None:
         await clean_up(self._cleanups)

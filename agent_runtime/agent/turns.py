@@ -21,6 +21,11 @@ from agent_runtime.support.logs import log
 
 MAX_VIEW_CHANGES = 12  # for one turn
 
+_SUMMARY_ADVICE = (
+    "To have a history that outgrows the window summarised, "
+    "give the agent summarize_at=0.75, or pass --summarize-at 0.75."
+)
+
 
 class SideRequest(NamedTuple):
     """A request to a model that is not the agent's own turn: a tool's, or a simulated user's."""
@@ -137,17 +142,23 @@ class LiveTurns:
             try:
                 return await self._ask(self._shown.now(), listener, choice)
             except ContextOverflowError as error:
-                if self._views is None:
-                    raise
-                smaller_view = await self._views.after_overflow(self._summarize)
+                smaller_view = None
+                if self._views:
+                    smaller_view = await self._views.after_overflow(self._summarize)
                 if smaller_view is None:
-                    raise
+                    raise self._with_advice(error) from None
                 await self._writer.record(smaller_view)
                 if listener:
                     await listener(Restarted(str(error), 0.0))
                 if smaller_view.summarizing_to:
                     return None
         return await self._ask(self._shown.now(), listener, choice)
+
+    def _with_advice(self, error: ContextOverflowError) -> ContextOverflowError:
+        if self._agent.view_rules.summarizes:
+            return error
+        text = f"{str(error).rstrip('.')}. {_SUMMARY_ADVICE}"
+        return ContextOverflowError(text, status=error.status)
 
     async def _summarize(self, messages: Sequence[Message]) -> Message:
         return with_whole_prompt(

@@ -81,7 +81,7 @@ class WorkspaceKeeper:
         end = self._episode.end
         return end is not None and end.status != "failed"
 
-    async def recover(self, agent: AgentSettings) -> None:
+    async def recover(self, agent: AgentSettings, *, was_kept_open: bool) -> None:
         """Gives a fork its files, and undoes what an interrupted call has left half done."""
         if not self._episode.messages:
             return
@@ -93,7 +93,8 @@ class WorkspaceKeeper:
             await self._undo_unfinished_calls(agent)
         except RecordError as error:
             self._report_loss(f"its workspace ({error})")
-        for what in _left_running(self._episode):
+        stopped = _left_running_below if was_kept_open else _left_running
+        for what in stopped(self._episode):
             self._report_loss(what)
 
     async def open(self) -> Sequence[Step]:
@@ -181,7 +182,12 @@ def _left_running(episode: EpisodeProgress) -> list[str]:
     for message in episode.messages[episode.last_answer :]:
         if note := episode.notes.get(message.tool_call_id or ""):
             latest[message.name] = note.running
-    running = list(filter(None, latest.values()))
+    return [*filter(None, latest.values()), *_left_running_below(episode)]
+
+
+def _left_running_below(episode: EpisodeProgress) -> list[str]:
+    """The same for its unfinished sub-agents alone."""
+    running = []
     for call in episode.pending_calls:
         if child := episode.children.get(call.id):
             running += _left_running(child)

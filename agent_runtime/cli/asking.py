@@ -100,3 +100,11 @@ def ask_result(call: ToolCall, keyboard: Keyboard) -> str:
     say(exactly(call.arguments, indent=2))
     keyboard.forget_typed()
     return keyboard.read("Result: ")
+
+
+def ask_yes(question: str, keyboard: Keyboard) -> bool:
+    """A script is never asked, since its next line was not written as an answer to this."""
+    if not keyboard.is_terminal:
+        return False
+    keyboard.forget_typed()
+    return keyboard.read(f"{question} [y]es, [n]o: ").strip().lower() in ("y", "yes")

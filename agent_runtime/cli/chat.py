@@ -2,18 +2,22 @@
 
 import asyncio
 import contextlib
+import re
 import signal
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import FrameType
-from typing import Unpack
+from typing import Literal, Unpack
 
 from agent_runtime.agent.agent import Agent, RunOptions
+from agent_runtime.agent.life_cycle import OnLostState
+from agent_runtime.agent.resources import KeptResources
+from agent_runtime.agent.view_rules import DEFAULT_SHARE
 from agent_runtime.cli.agent_flags import AgentFlags
 from agent_runtime.cli.approval_flag import ApprovalFlag
-from agent_runtime.cli.asking import Keyboard, ask_approval, ask_result
+from agent_runtime.cli.asking import Keyboard, ask_approval, ask_result, ask_yes
 from agent_runtime.cli.live import LiveTranscript
 from agent_runtime.cli.model_flags import ModelFlags
 from agent_runtime.cli.run import keeping_files, say_if_loading, say_why_it_stopped
@@ -24,10 +28,12 @@ from agent_runtime.errors import BusyError, UsageError
 from agent_runtime.support.concurrency import fast_loop
 from agent_runtime.support.masking import without_secrets
 from agent_runtime.tools.approvals import ApprovalPolicy
+from agent_runtime.tools.context import LostState
 
 RECALLED_MESSAGES = 6  # are shown again when a conversation is taken up
 
 _HELP = "Ctrl-C stops a reply, /continue goes on with it, and /exit or Ctrl-D leaves."
+_GO_ON = "--lost-state continue"
 
 
 def chat(
@@ -35,6 +41,7 @@ def chat(
     file: list[Path] | None = None,
     out: Path | None = None,
     episode: str | None = None,
+    lost_state: Literal["fail", "continue"] = "fail",
     approval: ApprovalFlag = ApprovalFlag(),
     model: ModelFlags = ModelFlags(),
     loop: AgentFlags = AgentFlags(),
@@ -45,6 +52,8 @@ def chat(
         file: A file or folder to copy into the workspace, for files and code. Repeatable.
         out: A folder in which to store the conversation, as a run. It may hold earlier ones.
         episode: The id of the conversation in --out to take up again, or to begin.
+        lost_state: What to do if the tools or the environment have lost something since the last
+            message. With fail, the reply fails unless you then agree to go on without it.
     """
     if episode is not None and not out:
         raise UsageError("--episode needs --out, the folder that holds the conversation")
@@ -61,7 +70,8 @@ def chat(
         conversation = stored or (Episode(id=episode) if episode else Episode())
         try:
             with keeping_files(agent, conversation, files):
-                _Chat(agent, conversation, runner, files, policy, quiet=model.quiet).hold()
+                talk = _Chat(agent, conversation, runner, files, policy, lost_state, model.quiet)
+                talk.hold()
         finally:
             if out and conversation.messages:
                 say(f"To go on later, add: --out {out} --episode {conversation.id}", "dim")
@@ -69,7 +79,7 @@ def chat(
 
 
 class _Chat:
-    """One event loop serves all turns, so that connections last."""
+    """One event loop serves all turns, so that connections and sandboxes last."""
 
     def __init__(
         self,
@@ -78,7 +88,7 @@ class _Chat:
         runner: asyncio.Runner,
         files: list[Path],
         policy: ApprovalPolicy | None,
-        *,
+        lost_state: OnLostState,
         quiet: bool,
     ) -> None:
         self._agent = agent
@@ -86,6 +96,8 @@ class _Chat:
         self._runner = runner
         self._unsent_files = files
         self._policy = policy
+        self._lost_state = lost_state
+        self._kept = KeptResources()
         self._is_quiet = quiet
         self._keyboard = Keyboard()
         self._transcript = LiveTranscript(echoes_user=False)
@@ -94,6 +106,13 @@ class _Chat:
 
     def hold(self) -> None:
         """Returns when the person leaves."""
+        try:
+            self._take_lines()
+        finally:
+            if not self._is_running:
+                self._runner.run(self._kept.close())
+
+    def _take_lines(self) -> None:
         step = self._open
         with self._leaving_on_sigterm(), contextlib.suppress(EOFError):
             while True:
@@ -145,6 +164,9 @@ class _Chat:
                 say("There is nothing to go on with.", "dim")
             case "/continue":
                 self._run(None)
+            case word if self._keyboard.is_terminal and re.fullmatch(r"/[a-z]+", word):
+                say(f"{word} is no command. {_HELP}", "dim")
+                return
             case _:
                 self._run(line)
         self._answer_calls()
@@ -159,34 +181,64 @@ class _Chat:
                 self._run(None, results={call.id: ask_result(call, self._keyboard)})
             elif self._policy:  # it has waited since an earlier command
                 self._run(None)
-                return
+                if call in self._episode.pending_calls:
+                    return
             else:
                 self._run(None, approvals={call.id: ask_approval(call, self._keyboard)})
 
     def _run(self, prompt: str | None, **answers: Unpack[RunOptions]) -> None:
-        options: RunOptions = {
-            "episode": self._episode,
-            "approvals": self._policy,
-            "files": self._unsent_files if prompt else [],
-            "lost_state": "continue",
-            "busy_timeout": 0,
-            **answers,
-        }
-        losses = len(self._episode.lost_state)
+        episode = self._episode
+        losses = len(episode.lost_state)
+        options: RunOptions = {"lost_state": self._lost_state, **answers}
         try:
-            with contextlib.redirect_stdout(sys.stderr):  # what tools print is no answer
-                self._runner.run(self._stream(prompt, options))
+            was_taken_in = self._try(prompt, options)
+            if episode.stop_reason == "state_lost" and self._may_go_on_without_state():
+                unused = {} if was_taken_in else options
+                self._try(None if was_taken_in else prompt, {**unused, "lost_state": "continue"})
+            if episode.stop_reason == "context_overflow" and self._may_summarize():
+                self._agent = replace(self._agent, summarize_at=DEFAULT_SHARE)
+                self._try(None, {"lost_state": self._lost_state})
         except (UsageError, BusyError) as error:
             if not self._keyboard.is_terminal:
                 raise
             say(f"error: {without_secrets(str(error))}", "red")
             return
-        for lost in self._episode.lost_state[losses:]:
-            say(f"warning: the conversation went on without {lost}", "yellow")
-        if self._episode.status != "waiting":
-            say_why_it_stopped(self._episode)
-        if self._episode.answer is not None and (self._is_quiet or not sys.stdout.isatty()):
-            emit(self._episode.answer)
+        for lost in episode.lost_state[losses:]:
+            say(f"The conversation went on without {lost}.", "dim")
+        if episode.status != "waiting" and episode.stop_reason != "state_lost":
+            say_why_it_stopped(episode)
+        if episode.answer is not None and (self._is_quiet or not sys.stdout.isatty()):
+            emit(episode.answer)
+        if episode.status == "failed" and not self._keyboard.is_terminal:
+            raise EOFError  # a script's later lines rely on this reply
+
+    def _try(self, prompt: str | None, options: RunOptions) -> bool:
+        """Returns whether the episode has taken in the prompt, or the answer among the options."""
+        episode = self._episode
+        earlier = len(episode.messages)
+        options = {
+            "episode": episode,
+            "approvals": self._policy,
+            "files": self._unsent_files if prompt else [],
+            "busy_timeout": 0,
+            "kept_resources": self._kept,
+            **options,
+        }
+        waiting = episode.pending_calls
+        with contextlib.redirect_stdout(sys.stderr):  # what tools print is no answer
+            self._runner.run(self._stream(prompt, options))
+        return len(episode.messages) > earlier or episode.pending_calls != waiting
+
+    def _may_go_on_without_state(self) -> bool:
+        loss = (self._episode.error or "").removesuffix(LostState.ADVICE)
+        say(f"error: {loss}To go on without that and not be asked, pass {_GO_ON}.", "red")
+        return self._lost_state == "fail" and ask_yes("Go on without it?", self._keyboard)
+
+    def _may_summarize(self) -> bool:
+        if self._agent.settings.view_rules.summarizes or not self._episode.turns:
+            return False
+        question = "The conversation no longer fits the model. Summarise its earlier part?"
+        return ask_yes(question, self._keyboard)
 
     async def _stream(self, prompt: str | None, options: RunOptions) -> None:
         earlier = len(self._episode.messages)

@@ -53,9 +53,10 @@ class Failure(Halt):
 class LostState(Failure):
     """Something that the episode had did not come back after a resume or a fork."""
 
+    ADVICE = "To start it over or go on without that, pass --lost-state restart or continue."
+
     def __init__(self, what: str) -> None:
-        advice = "To start it over or go on without that, pass --lost-state restart or continue."
-        super().__init__("state_lost", f"the episode has lost {what}. {advice}", "the state")
+        super().__init__("state_lost", f"the episode has lost {what}. {self.ADVICE}", "the state")
         self.what = what
 
 

@@ -563,6 +563,30 @@ async def test_a_message_that_never_fitted_does_not_fail_the_later_ones(tmp_path
         assert (await agent.run("y" * 700, episode="a")).answer == "ok"
 
 
+async def test_a_conversation_that_outgrew_its_window_says_how_to_go_on(tmp_path):
+    agent = Agent(ScriptedModel(with_little_room), store=tmp_path)
+    for letter in "abcdefgh":
+        episode = await agent.run(letter * 700, episode="a")
+    assert episode.stop_reason == "context_overflow" and "summarize_at=0.75" in episode.error
+    agent = Agent(agent.model, store=tmp_path, summarize_at=0.75)
+    assert (await agent.run("Hello?", episode="a")).answer == "ok"
+
+
+@pytest.mark.parametrize("calls", [0, 1])
+async def test_a_message_that_is_sent_again_after_a_failure_is_stored_once(tmp_path, calls):
+    paid = []
+    pay = Tool("pay", function=lambda: paid.append(1))
+    script = [ToolCall("pay", {})] * calls
+    down = Agent(ScriptedModel([*script, ModelError("down")]), tools=[pay], store=tmp_path)
+    for _ in range(2):
+        assert (await down.run("Pay.", episode="a")).status == "failed"
+    up = Agent(ScriptedModel(lambda messages: "Done."), tools=[pay], store=tmp_path)
+    for count in (1, 2):  # once it is answered, the same words are a new message
+        episode = await up.run("Pay.", episode="a")
+        assert [each.text for each in episode.messages if each.role == "user"] == ["Pay."] * count
+    assert len(paid) == calls
+
+
 async def test_no_part_of_the_latest_prompt_is_left_out():
     prompt = [{"role": "user", "content": text} for text in ["x" * 4000, "Sum it up."]]
     agent = Agent(ScriptedModel(with_little_room), summarize_at=0.75)

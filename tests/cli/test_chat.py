@@ -16,7 +16,7 @@ from agent_runtime import Run
 from agent_runtime.cli import _status_of
 from agent_runtime.cli.asking import exactly
 from tests.support.command import start
-from tests.support.fake_server import Raw, chat, delta
+from tests.support.fake_server import Raw, chat, delta, refusal
 
 TOOLS = '''
 from pathlib import Path
@@ -32,6 +32,17 @@ def pay(amount: int, note: str = "") -> str:
 _script = ScriptedModel([ToolCall("pay", {"amount": 3}), "Helped."])
 helper = Agent(_script, tools=[pay]).as_tool("helper")
 '''
+COUNTER = """
+from agent_runtime import Environment, tool
+
+class Counter(Environment):
+    total = 0
+
+    @tool
+    def count(self) -> int:
+        self.total += 1
+        return self.total
+"""
 NOTE = "a\x1b[2K\rb\u200b\u202e" + "x" * 2000 + "end"
 
 
@@ -42,6 +53,13 @@ def reply(body):
             return chat(calls=[("pay", {"amount": 100, "note": NOTE})])
         case "user", "delegate":
             return chat(calls=[("helper", {"task": "Pay."})])
+        case "user", "count":
+            return chat(calls=[("count", {})])
+        case "user", "down":
+            return refusal(401)
+        case "user", code if code.startswith(("python ", "bash ")):
+            name, _, code = code.partition(" ")
+            return chat(calls=[(name, {"code" if name == "python" else "command": code})])
         case "user", "hang":
             return Raw(
                 [delta(content="Once upon"), 100], 200, {"content-type": "text/event-stream"}
@@ -94,6 +112,40 @@ def test_a_subagents_call_waits_past_the_end_of_input_for_a_later_command(piped,
     shown = capsys.readouterr()
     assert shown.out == "Heard 1.\nHeard 5.\n"
     assert '[helper 1] pay {"amount": 3}' in shown.err
+
+
+def results_in(folder):
+    [episode] = Run(folder / "run")
+    return [message.text for message in episode.messages if message.role == "tool"]
+
+
+def add_counter(words, folder):
+    (folder / "counter.py").write_text(COUNTER)
+    words += ["--environment", f"{folder}/counter.py"]
+
+
+def test_a_script_goes_on_without_lost_state_only_if_it_says_so(piped, words, tmp_path, capsys):
+    add_counter(words, tmp_path)
+    assert piped("count\ncount\ny\n") == 1
+    assert results_in(tmp_path) == ["1"]
+    assert "--lost-state continue" in capsys.readouterr().err
+    words += ["--lost-state", "continue"]
+    assert piped("count\n") == 0
+    assert results_in(tmp_path) == ["1", "1"]
+
+
+def test_a_script_ends_at_a_reply_that_fails(piped, capsys):
+    assert piped("hello\ndown\nhello\n") == 1
+    assert capsys.readouterr().out == "Heard 1.\n"
+
+
+@pytest.mark.slow
+def test_variables_and_jobs_last_through_messages_and_approvals(piped, words, tmp_path):
+    words += ["--tools", "code", "--needs-approval", "bash"]
+    lines = ["python import os; x = os.urandom(8).hex(); x", "bash sleep 60 &", "y", "python x"]
+    assert piped("\n".join([*lines, "bash jobs", "y", ""])) == 0
+    first, _, second, jobs = results_in(tmp_path)
+    assert first == second and "sleep 60" in jobs
 
 
 def test_every_character_of_the_arguments_can_be_seen_and_read_back():
@@ -163,7 +215,7 @@ def test_a_conversation_on_a_terminal(words, tmp_path):
         terminal.type("e\n", then="Arguments: ")
         terminal.type('\x15{"amount": 7}\n', then="[e]dit: ")
         assert (tmp_path / "paid").read_text() == ""
-        terminal.type("y\n", then="Heard 6.")
+        terminal.type("y\n", then="Heard 4.")
         terminal.type("", then="> ")
 
         terminal.type("hang\n", then="Once upon")
@@ -173,4 +225,27 @@ def test_a_conversation_on_a_terminal(words, tmp_path):
     assert (tmp_path / "paid").read_text() == "7 "
     [episode] = Run(tmp_path / "run")
     said = [message.text for message in episode.messages if message.role == "user"]
-    assert said == ["hang", "hang", "hang", "pay", "hang"]
+    assert said == ["hang", "pay", "hang"]
+
+
+@pytest.mark.slow
+def test_a_person_is_asked_about_lost_state_and_a_full_window(words, server, tmp_path):
+    add_counter(words, tmp_path)
+    with Terminal(words) as terminal:
+        terminal.type("", then="> ")
+        terminal.type("count\n", then="Heard 3.")
+        terminal.type("hello\n", then="[n]o: ")
+        terminal.type("n\n", then="> ")
+        assert len(server.requests) == 2
+        terminal.type("hello\n", then="[n]o: ")
+        terminal.type("y\n", then="Heard 5.")
+
+        too_long = refusal(400, "This model's maximum context length is 10 tokens")
+        answers = iter([too_long, too_long, chat("Notes."), chat("It fits.")])
+        server.replies = [lambda body: next(answers)]
+        terminal.type("more\n", then="Summarise its earlier part? [y]es, [n]o: ")
+        terminal.type("y\n", then="It fits.")
+        terminal.type("", then="> ")
+    [episode] = Run(tmp_path / "run")
+    said = [message.text for message in episode.messages if message.role == "user"]
+    assert said == ["count", "hello", "more"]
