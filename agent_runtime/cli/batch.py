@@ -27,15 +27,16 @@ from agent_runtime.tasks.fields import TASK_FIELDS
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ReadingFlags(ReadingOptions):
     prompt_field: str | None = None
-    """The field that holds the prompt, if not prompt, question, query or input."""
+    """The field that holds the prompt, if it is not called prompt, question, query or input."""
     target_field: str | None = None
-    """The field that holds the right answer, if not target or answer."""
+    """The field that holds the right answer, if it is not called target or answer."""
     id_field: str | None = None
-    """The field that holds the id, if not id."""
+    """The field that holds the task's id, if it is not called id."""
     model_field: str | None = None
     """The field that names the model for each task, in place of --model."""
     metadata_field: list[str] | None = None
-    """A field named like one of ours, such as model or id, that is only metadata. Repeatable."""
+    """Keep this field as metadata, although its name, such as model or choices, has a meaning in a
+    task. You can give several."""
 
     def fields(self) -> dict[str, str | None]:
         fields: dict[str, str | None] = {name.lower(): None for name in self.metadata_field or ()}
@@ -54,6 +55,7 @@ class ReadingFlags(ReadingOptions):
 @Parameter(name="*", group=Group("Sampling episodes", sort_key=0.7))
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SamplingFlags(SamplingOptions):
+    resend_job: list[str] | None = None
     min_score: BoundsFlag = None  # type: ignore[assignment]
 
 
@@ -75,7 +77,7 @@ def batch(
     Args:
         tasks: A .jsonl, .json, .csv, .tsv, .xlsx or .parquet file, or a .txt file with a prompt on
             each line, also with .gz; or a folder of YAML or TOML scenarios.
-        out: The run's folder.
+        out: The folder in which the run is stored. If it holds a run, that run is resumed.
         dry_run: Print the first task's request, and neither send nor store anything.
     """
     if out.suffix.lower() in (".jsonl", ".json", ".csv") and not out.exists():

@@ -25,31 +25,34 @@ from agent_runtime.support.options import without_none
 @dataclass(frozen=True, kw_only=True)
 class ScoreFlags:
     score: list[str] | None = None
-    """exact, f1, squad_exact, squad_f1, numeric, math, choice, includes, regex, gaia, calls,
-    ordered_calls, expect, citations, judge or FILE.py:FUNCTION. NAME=SCORER names the score.
-    Repeatable."""
+    """A scorer: exact, f1, squad_exact, squad_f1, numeric, math, choice, includes, regex, gaia,
+    calls, ordered_calls, expect, citations, judge, or your own as FILE.py:FUNCTION. NAME=SCORER
+    gives the score another name. You can give several."""
     judge_model: str | None = None
-    """The judge, as provider:name or a name from the config."""
+    """The model for --score judge, as provider:name or as a name from the config."""
     judge_base_url: list[str] | None = None
-    """The judge's endpoint. Repeat it for a fleet."""
+    """The address of the judge's server. Give several to spread the requests over replicas."""
     rubric: Path | None = None
-    """A text file of instructions for the judge, instead of ours."""
-    judge_transcript: Annotated[bool, Parameter(show_default=False)] = False
-    """Show the judge the whole episode, and not only its answer."""
+    """A text file of instructions for the judge. By default it compares the answer with the
+    target."""
     labels: Path | None = None
     """Have the judge give one of the labels in this file, which has lines of "LABEL: MEANING"."""
     propose_labels: int | None = None
-    """Have the judge propose labels from a sample of this many stored episodes, and give them."""
+    """Have the judge propose labels from this many stored episodes, and then label with them."""
     criteria: Path | None = None
-    """Have the judge grade by the criteria in this file (columns: criterion, weight, group)."""
+    """Have the judge give a verdict on each criterion in this file. A table has the columns
+    criterion, weight and group."""
     criteria_field: str | None = None
-    """Have the judge grade by each task's own criteria, which are in this field."""
-    answer_file: str | None = None
-    """Have the judge grade this text file or document of the workspace, in place of its answer."""
+    """Have the judge give a verdict on each of the criteria that a task has in this field."""
+    judge_transcript: Annotated[bool, Parameter(show_default=False)] = False
+    """Show the judge the whole episode, and not only its answer."""
+    judge_answer_file: str | None = None
+    """Show the judge this text file or document of the workspace, in place of the answer."""
     judge_context_window: int | None = None
-    """The judge's window in tokens. A longer transcript is read in parts."""
+    """The judge's context window in tokens. A longer transcript is read in parts."""
     judge_max_message_chars: int | None = None
-    """Cut the middle out of each longer message of the transcript that the judge reads."""
+    """Shorten each message of the judge's transcript to this many characters, by cutting out its
+    middle."""
 
     def build(
         self, config: Path | None, judge_model: Callable[[], Model] | None = None
@@ -71,7 +74,7 @@ class ScoreFlags:
         return scorers
 
     def _judge_options(self) -> dict[str, Any]:
-        """Those that were typed. An option's flag has its name, some with `judge-` before it."""
+        """Those that were typed. A flag for what the judge is shown has `judge-` before it."""
         flags = {name.removeprefix("judge_"): value for name, value in vars(self).items()}
         given = {name: flags[name] for name in JudgeOptions.__annotations__}
         return without_none(given | {"transcript": self.judge_transcript or None})

@@ -26,7 +26,7 @@ def used(usage: Usage, cache_hits: int, cache_misses: int) -> Iterator[str]:
 
 
 def _jobs_of(progress: Progress | None) -> list[tuple[str | None, str]]:
-    return [(job.id, job.status) for job in progress.jobs] if progress else []
+    return [(job.id, job.status) for job in progress.provider_jobs] if progress else []
 
 
 class ProgressDisplay:
@@ -45,8 +45,8 @@ class ProgressDisplay:
             say(f"Paused until this is over: {progress.paused}", "yellow")
         if progress.kept_open and not (last and last.kept_open):
             say(
-                f"An episode holds {progress.first_kept_open_for}, so it cannot wait for a job. "
-                "Such episodes go on live, at the full price.",
+                f"An episode holds {progress.kept_open_for}, so it cannot wait for a job. "
+                "Such episodes stay open, and go on at the full price.",
                 "yellow",
             )
         if self.quiet:
@@ -54,7 +54,7 @@ class ProgressDisplay:
         if console().is_terminal:
             self._draw(progress)
         elif time.monotonic() >= self._next_line or _jobs_of(progress) != _jobs_of(last):
-            only_waits = progress.jobs and not progress.running
+            only_waits = progress.provider_jobs and not progress.running
             self._next_line = time.monotonic() + (WAITING_SECONDS if only_waits else LINE_SECONDS)
             say(str(progress))
 

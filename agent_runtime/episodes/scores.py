@@ -11,32 +11,48 @@ ENVIRONMENT = "Environment.score"  # as a scorer. No other can have this name.
 
 
 class Criterion(Struct, frozen=True):
-    """One line of a rubric, and the verdict on it. `met` is None while there is no verdict."""
+    """One criterion that a judge was given, with its verdict on one episode."""
 
     text: str
-    weight: float = 1.0  # below 0 for what an answer should not do
+    """What the answer should do, or a fault to look for."""
+    weight: float = 1.0
+    """What meeting the criterion adds. It is below 0 for a fault."""
     groups: tuple[str, ...] = ()
+    """The groups under which a report counts the criterion."""
     met: bool | None = None
+    """The verdict, or `None` while there is none."""
     reason: str | None = None
+    """The judge's reason for the verdict."""
 
 
 class Score(Struct, frozen=True):
     """One scorer's verdict on one episode: a `value`, a `label` such as "gave up", or both.
 
-    `turns` are the turns that show it. The model's replies count from 1, and "CALL_ID/2" is the
-    second turn of the sub-agent that the call with this id started. A scorer that failed gives
-    an `error`, and then has neither a value nor a label.
+    Return one from your scorer to say more than a number. Stored scores are in
+    `episode.score_details`.
     """
 
     value: float | None = None
+    """The score, usually from 0 to 1. It is `None` after an error, or if there is only a label."""
     explanation: str | None = None
+    """Why the episode got this score, such as what was read or the judge's reasoning."""
     error: str | None = None
-    usage: Usage | None = None  # what scoring cost, if it asked a model
-    unreadable: bool = False  # whether the answer, or a judge's verdict, could not be read
-    scorer: str | None = None  # which gave it, if the score is not named after it
+    """Why the scorer failed. Such a score has no value and no label, and is tried again when you
+    repeat the command."""
+    usage: Usage | None = None
+    """What scoring used and cost, if it asked a model."""
+    unreadable: bool = False
+    """Whether the answer, or a judge's verdict, could not be read. Reports count these apart."""
+    scorer: str | None = None
+    """The scorer that gave the score, if the score has another name. The runtime sets it."""
     label: str | None = None
+    """A short name for what happened, which reports count and conditions can select."""
     turns: Sequence[int | str] = ()
-    criteria: Sequence[Criterion] = ()  # the verdicts that a rubric's value is made of
+    """The turns that show it, counted from 1. `"CALL_ID/2"` is the second turn of the sub-agent
+    that the call with this id started. Citing a turn that does not exist is an error."""
+    criteria: Sequence[Criterion] = ()
+    """A judge's verdict on each criterion, with its `text`, `weight`, `groups`, whether it was
+    `met`, and the `reason`."""
 
     def __post_init__(self) -> None:
         # So that a score equals itself after it was stored.

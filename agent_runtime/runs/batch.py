@@ -47,10 +47,14 @@ _EVERY_ROLLOUT = SamplingOptions()
 
 @with_keywords_of(BatchOptions)
 async def run_batch(agent: AgentSource | Model | str, tasks: Tasks, **options: Any) -> Run:
-    """Runs every task to its end, and stores each step in the folder `out`.
+    """Runs an agent on every task, stores each step in the folder `out`, and returns the `Run`.
 
-    The same call again resumes. A failed episode is a record like any other. Raises BatchStopped
-    if the run stops with episodes left.
+    `agent` is an `Agent`, a function that builds one, or just a model or its name. `tasks` is the
+    path of a task file, or any iterable of prompts or dicts. The same call again resumes.
+
+    An episode that fails is stored with the status `failed`, and raises nothing. Raises
+    `UsageError` before any request if a task or an option is wrong, and `BatchStopped` if the batch
+    stops with episodes left.
     """
     with contextlib.closing(_batch_of(agent, tasks, options)) as batch:
         for _ in batch.load():
@@ -60,7 +64,7 @@ async def run_batch(agent: AgentSource | Model | str, tasks: Tasks, **options: A
 
 @with_keywords_of(BatchOptions)
 def run_batch_sync(agent: AgentSource | Model | str, tasks: Tasks, **options: Any) -> Run:
-    """`run_batch`, from blocking code."""
+    """Does what `run_batch` does, for code that is not async."""
     with contextlib.closing(_batch_of(agent, tasks, options)) as batch:
         for _ in batch.load():  # here, as the user's iterable may belong to this thread
             pass

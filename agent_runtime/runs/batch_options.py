@@ -46,14 +46,15 @@ class JobOptions(Options):
     """What every job on a run takes."""
 
     limit: Count | None = None
-    """Take only the first tasks."""
+    """Take only this many tasks, from the start. Leave it out later to add the rest."""
     concurrency: Count = DEFAULT_CONCURRENCY
-    """Episodes in flight, over all workers."""
+    """How many episodes are in flight at once, over all workers."""
     max_run_cost: Positive | None = None
-    """Stop when the run, with its scoring, has cost this many US dollars. A batch remembers it;
-    inf lifts it."""
+    """Stop when the whole run, with its scoring, has cost this many US dollars. A batch remembers
+    the cap until you give another, and `inf` lifts it."""
     score_timeout: Positive | None = None
-    """Seconds for one score (default 600; the judge has its model's time-outs instead)."""
+    """The seconds that a scorer may take for one episode. The default is 600, except for a judge,
+    which has its model's time-outs."""
 
     @classmethod
     def read(cls, given: Mapping[str, Any], where: str) -> Self:
@@ -69,20 +70,22 @@ class RunningOptions(JobOptions):
     """How many episodes run, and where."""
 
     rollouts: Count = 1
-    """Episodes to sample for each task."""
+    """How many episodes to sample for each task. Rollout n adds n to the model's seed, if any."""
     workers: Count | None = None
-    """Run the episodes in this many processes, or Ray actors."""
+    """Run the episodes in this many processes or Ray actors, for tools that need much CPU."""
     ray: str | None = None
-    """A Ray cluster's address, auto, or local to start one."""
+    """Run the episodes on Ray. Give a cluster's address, `auto` to find a running cluster, or
+    `local` to start one."""
     outage_wait: NonNegative = 3600.0
-    """Seconds to wait for an endpoint or a tool that has gone down, before stopping."""
+    """The seconds to wait for a model's server or a tool that has gone down, before stopping."""
     jsonl: PathOption | None = None
-    """Also write each episode to this file as it ends."""
+    """Also write each episode to this JSON Lines file, once it has ended and has its scores."""
     allow_changes: bool = False
-    """Go on although the model, prompt, tools, limits or a task's target have changed."""
+    """Resume although the model, the prompt, the tools, the limits or a task's target have changed.
+    Finished episodes are not run again."""
     lost_state: OnLostState = "fail"
-    """What an episode does if it cannot get all its state back after a resume or a fork: fail,
-    start over, or go on without it."""
+    """What an episode does if it cannot get all its state back after a resume or a fork. It can
+    `fail`, `restart` from its prompt, or `continue` without the state."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,9 +93,9 @@ class ReadingOptions(Options):
     """How rows become tasks."""
 
     prompt_template: str | None = None
-    """A prompt made of the task's fields, as in 'Translate {text} into {language}'."""
+    """Build each prompt from the task's fields, as in `Translate {text} into {language}`."""
     encoding: str | None = None
-    """The file's encoding, such as cp1252, if it is not Unicode."""
+    """The task file's encoding, such as `cp1252`, if it is neither UTF-8 nor UTF-16."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -105,23 +108,32 @@ class SamplingOptions(Options):
     """Ask the model through OpenAI's or Anthropic's batch jobs, at half the price. Each job gives
     every waiting episode one turn, and may take a day."""
     provider_wait: NonNegative | None = None
-    """Stop after this many seconds, once there is nothing to do but wait for jobs. They go on, and
-    the same command picks them up."""
+    """Stop after this many seconds, once there is nothing to do but wait for the provider's jobs.
+    The jobs go on, and the same command picks them up. The default is to wait until they end."""
     finish_live: Count | None = None
-    """When at most this many episodes are left waiting for jobs, finish them at the full price."""
+    """When at most this many episodes still wait for the provider, cancel their jobs and finish
+    them with ordinary requests, at the full price."""
+    resend_job: Annotated[Iterable[str], ReadWith(_ids)] | None = None
+    """If the provider's job with this name is still missing, send its unanswered requests again.
+    A batch that stops for a missing job tells you the name. You can give several."""
     accept_until: Count | None = None
-    """Sample until this many episodes pass, with --rollouts as the most for one task."""
+    """Sample until this many episodes have passed. No task gets more than `rollouts` episodes."""
     accept_per_task: Count | None = None
-    """Stop sampling a task when this many have passed (default: an even share)."""
+    """Keep at most this many passing episodes of each task, and then stop sampling it. The default
+    is an even share of `accept_until`."""
     min_score: BoundsOption = None
-    """What passes, as a number for every score (default 1), or as NAME=NUMBER. Repeatable."""
+    """The score that an episode needs to pass, by default 1. A number applies to every score, and
+    `NAME=NUMBER` to one. You can give several."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.accept_until and (self.accept_per_task or self.min_score is not None):
             raise UsageError("--min-score and --accept-per-task are for --accept-until")
-        if not self.provider_batch and (self.finish_live or self.provider_wait is not None):
-            raise UsageError("--provider-wait and --finish-live are for --provider-batch")
+        is_about_jobs = self.finish_live or self.resend_job or self.provider_wait is not None
+        if is_about_jobs and not self.provider_batch:
+            raise UsageError(
+                "--provider-wait, --finish-live and --resend-job need --provider-batch"
+            )
         if self.provider_batch and self.replay:
             raise UsageError("a replay asks no model, so it takes no --provider-batch")
 
@@ -131,15 +143,16 @@ class ForkingOptions(Options):
     """Which episodes are forked."""
 
     episodes: Annotated[Iterable[str], ReadWith(_ids)] | None = None
-    """Fork only the episode with this id. Repeatable."""
+    """Fork only the episode with this id. You can give several."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RescoringOptions(JobOptions, SelectionOptions):
     sample: Count | None = None
-    """Score only this many of the episodes, drawn at random. A larger sample includes a smaller."""
+    """Score only this many of the selected episodes, drawn at random. A larger sample includes a
+    smaller one, so you pay only for the added episodes."""
     sample_seed: int = 0
-    """Another number draws another sample, here and for proposing labels."""
+    """The seed that draws the sample, and the episodes from which a judge proposes labels."""
     rescore: bool = False
     """Score every episode anew. The old scores stay until the new ones are there."""
 
@@ -158,7 +171,7 @@ class RescoringOptions(JobOptions, SelectionOptions):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Watched(Options):
     on_progress: Annotated[Callable[[Progress], object], function_of("progress")] | None = None
-    """Called twice a second."""
+    """A function, sync or async, that is called with a `Progress` twice a second."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -166,27 +179,30 @@ class EpisodeOptions(RunningOptions, _Watched):
     """What a batch and a fork share."""
 
     out: PathOption
-    """The run's folder."""
+    """The folder in which the run is stored. If it holds a run, that run is resumed."""
     models: Annotated[Mapping[str, Model], ReadWith(_lazy_mapping)] | None = None
-    """Models that tasks may name."""
+    """The models that a task's `model` field may name, by their names."""
     score: Annotated[Scorers, CHECKED_LATER] = ()
-    """Scorers, which are applied to each episode as it ends."""
+    """The scorers to apply to each episode as it ends. Give a built-in scorer's name, a function or
+    `"FILE.py:FUNCTION"`, a list of them, or a dict of them by the scores' names."""
     approvals: Annotated[ApprovalPolicy, ReadWith(checked_policy)] | None = None
-    """Answers the calls that need approval: allow, refuse, or a function of (call, context)."""
+    """What answers the calls that need approval: `"allow"`, `"refuse"`, or a function of the call
+    and the context."""
     deps: Annotated[Any, CHECKED_LATER] = None
-    """What `run(deps=)` would be given, for every episode. Each worker gets a copy."""
+    """What tools find as `context.deps` in every episode. Each worker gets a copy."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BatchOptions(EpisodeOptions, ReadingOptions, SamplingOptions):
     fields: Annotated[Mapping[str, str | None], ReadWith(_lazy_mapping)] | None = None
-    """The row's name for each field of a task, or None if that name means something else."""
+    """Where your rows hold a task's fields, as in `{"prompt": "problem"}`. `{"choices": None}` says
+    that your column `choices` means something else, and is only metadata."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ForkOptions(EpisodeOptions, ForkingOptions):
     turn: int
-    """The first of the model's turns to sample again."""
+    """The first turn to sample again, counted from 1, or back from -1 for the last."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

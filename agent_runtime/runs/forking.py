@@ -38,9 +38,10 @@ from agent_runtime.support.concurrency import run_sync
 
 @with_keywords_of(ForkOptions)
 async def fork_run(agent: AgentSource | Model | str, run: RunLike, **options: Any) -> Run:
-    """Makes a task of each finished episode, in the folder `out`.
+    """Samples the finished episodes of `run` again from a given `turn`, and returns the new `Run`.
 
-    Its rollout 0 is the episode's copy, and the others go on from just before `turn`.
+    Each episode becomes a task in the folder `out`. Its rollout 0 is a copy of the episode, and
+    `rollouts` further ones go on from just before `turn`. It resumes and stops like `run_batch`.
     """
     with open_fork(agent, run, ForkOptions.read(options, "fork_run")) as (batch, _source):
         for _ in batch.load():
@@ -50,7 +51,7 @@ async def fork_run(agent: AgentSource | Model | str, run: RunLike, **options: An
 
 @with_keywords_of(ForkOptions)
 def fork_run_sync(agent: AgentSource | Model | str, run: RunLike, **options: Any) -> Run:
-    """`fork_run`, from blocking code."""
+    """Does what `fork_run` does, for code that is not async."""
     return run_sync(fork_run(agent, run, **options))
 
 

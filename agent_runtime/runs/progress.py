@@ -29,11 +29,16 @@ class Stop(NamedTuple):
 class ProviderJob(Struct, frozen=True, kw_only=True):
     """A provider's batch job that a run waits for."""
 
-    id: str | None  # None until the provider has confirmed it
+    id: str | None
+    """The provider's id for the job, or `None` until the provider has confirmed it."""
     status: str
+    """The provider's word for the job's state, or else `sent` or `unconfirmed`."""
     requests: int
+    """How many requests the job holds."""
     finished: int
-    seconds: float  # since it was sent
+    """How many of the requests the provider reports as finished."""
+    seconds: float
+    """The time since the job was sent."""
 
     def __str__(self) -> str:
         name = self.id or "a job"
@@ -42,28 +47,47 @@ class ProviderJob(Struct, frozen=True, kw_only=True):
 
 
 class Progress(Struct, frozen=True, kw_only=True):
-    """Counts of episodes.
+    """How far a batch or a scoring has come. `on_progress` is given one twice a second.
 
-    `done` and `cost` include earlier starts of the run. `paused` is the cause of a pause.
+    `str(progress)` is the line that the command shows.
     """
 
     total: int
+    """The number of episodes that are planned."""
     done: int
+    """Episodes that have ended and not failed, including those of earlier starts."""
     running: int
+    """Episodes that are in flight."""
     failed: int
+    """Episodes that have failed in this start."""
     tokens_per_second: float | None
+    """Output tokens per second over the last minute, or `None` if none were reported."""
     cost: float | None
+    """What the whole run has cost in US dollars, or `None` if no price is known."""
     seconds_left: float | None
+    """An estimate of the time that is left, or `None` if there is none."""
     paused: str | None = None
-    scoring: int = 0  # done, and waiting for their scores
+    """Why the batch is paused, if it is."""
+    scoring: int = 0
+    """Episodes that are done and wait for their scores."""
     score_errors: int = 0
+    """How often a scorer has given an error."""
     first_score_error: str | None = None
+    """The text of the first error that a scorer gave."""
     accepted: int | None = None
+    """With `accept_until`, the number of episodes that have passed."""
     accept_until: int | None = None
-    waiting: int = 0  # for a provider's batch jobs
-    jobs: tuple[ProviderJob, ...] = ()
-    kept_open: int = 0  # could not wait for those, and have gone on live
-    first_kept_open_for: str | None = None
+    """The number of passing episodes at which the batch ends, if it has one."""
+    with_provider: int = 0
+    """With `provider_batch`, the episodes that wait for a job."""
+    provider_jobs: tuple[ProviderJob, ...] = ()
+    """The open jobs. Each has an `id`, a `status`, its numbers of `requests` and of `finished`
+    ones, and the `seconds` since it was sent."""
+    kept_open: int = 0
+    """Episodes that could not be closed to wait for a job, and have gone on at the full price."""
+    kept_open_for: str | None = None
+    """What the first of the `kept_open` episodes would have lost, in the words that a tool gave to
+    `context.keep_open`."""
 
     def __str__(self) -> str:
         facts = [
@@ -73,10 +97,10 @@ class Progress(Struct, frozen=True, kw_only=True):
         ]
         if self.accept_until:
             facts[0] = f"{self.accepted:,}/{self.accept_until:,} accepted of {self.done:,} done"
-        if self.waiting:
-            facts.append(f"{self.waiting:,} waiting")
+        if self.with_provider:
+            facts.append(f"{self.with_provider:,} waiting")
         if self.kept_open:
-            facts.append(f"{self.kept_open:,} went on live")
+            facts.append(f"{self.kept_open:,} kept open at the full price")
         if self.scoring:
             facts.append(f"{self.scoring:,} to score")
         if self.score_errors:
@@ -89,9 +113,9 @@ class Progress(Struct, frozen=True, kw_only=True):
             facts.append("paused")
         elif self.seconds_left is not None:
             facts.append(f"{_clock(self.seconds_left)} left")
-        facts += map(str, self.jobs[:JOBS_SHOWN])
-        if len(self.jobs) > JOBS_SHOWN:
-            facts.append(f"{len(self.jobs):,} jobs in all")
+        facts += map(str, self.provider_jobs[:JOBS_SHOWN])
+        if len(self.provider_jobs) > JOBS_SHOWN:
+            facts.append(f"{len(self.provider_jobs):,} jobs in all")
         return " · ".join(facts)
 
 

@@ -30,10 +30,13 @@ _HARMLESS_AT_THE_END = ("interrupted", "max_run_cost")
 
 @with_keywords_of(ScoreOptions)
 async def score_run(run: RunLike, score: Scorers, **options: Any) -> Run:
-    """Gives each finished episode the scores that it lacks. The same call again resumes.
+    """Gives each finished episode of a stored run the scores that it lacks, and returns the `Run`.
 
-    `where`, `filter` and `sample` choose the episodes, as in `where="score < 1"` for the failures.
-    A scorer's error is stored like a score. Raises BatchStopped if it stops with episodes left.
+    `run` is a `Run` or its folder, and `score` is what `run_batch` takes under that name. The agent
+    is not run. `where`, `filter` and `sample` choose the episodes, as in `where="score < 1"`.
+
+    A scorer's error is stored like a score. Raises `BatchStopped` if scoring stops with episodes
+    left, and the same call again resumes.
     """
     with contextlib.closing(ScoreJob(run, score, ScoreOptions.read(options, "score_run"))) as job:
         for _ in job.load():
@@ -43,7 +46,7 @@ async def score_run(run: RunLike, score: Scorers, **options: Any) -> Run:
 
 @with_keywords_of(ScoreOptions)
 def score_run_sync(run: RunLike, score: Scorers, **options: Any) -> Run:
-    """`score_run`, from blocking code."""
+    """Does what `score_run` does, for code that is not async."""
     return run_sync(score_run(run, score, **options))
 
 

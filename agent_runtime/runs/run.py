@@ -15,9 +15,11 @@ from agent_runtime.support.options import described, suggestion
 
 
 class Run:
-    """The run in a folder, as it is at each call: it can be read while a batch writes to it.
+    """A stored run, which you can read at any time, even while a batch writes to it.
 
-    The episodes of a task that has left its file are not part of it, but for what they used.
+    Iterate over it for its episodes, and use `len` to count them. Each call reads the folder anew.
+    The episodes of tasks that were removed from the task file count only in `usage`. Raises
+    `UsageError` if the folder holds no run, and `StoreError` if the run is damaged.
     """
 
     def __init__(self, folder: "RunLike") -> None:
@@ -26,13 +28,18 @@ class Run:
 
     @property
     def folder(self) -> Path:
+        """The run's folder, as an absolute path."""
         return self._folder
 
     def _open(self) -> contextlib.AbstractContextManager[StoreReader]:
         return contextlib.closing(StoreReader(self.folder))
 
     def episodes(self, *, status: Status | None = None) -> Iterator[Episode]:
-        """One at a time, in the order of the tasks and then of their rollouts."""
+        """Yields the episodes one at a time, or only those with this `status`.
+
+        They come in the order of the latest task file, and then of their rollouts. Tasks that only
+        earlier starts were given follow.
+        """
         if status is not None and status not in STATUSES:
             raise UsageError(f"{status!r:.80} is no status. {suggestion(str(status), STATUSES)}")
         return self._episodes(status)
@@ -55,28 +62,31 @@ class Run:
 
     @property
     def counts(self) -> dict[Status, int]:
-        """The number of episodes that have begun, by status."""
+        """The number of episodes that have begun, by status. `running` means unfinished."""
         with self._open() as store:
             return run_queries.counts_by_status(store)
 
     @property
     def usage(self) -> Usage:
+        """The tokens and the cost of all the run's episodes."""
         with self._open() as store:
             return store.usage()
 
     @property
     def cache_hits(self) -> int:
+        """How many tool calls were answered from the tool cache."""
         with self._open() as store:
             return run_queries.cache_hits(store)
 
     @property
     def cache_misses(self) -> int:
+        """How many tool calls were looked up in the tool cache and not found."""
         with self._open() as store:
             return run_queries.cache_misses(store)
 
     @property
     def config(self) -> Json:
-        """What the run was last started with. It holds no key and no address."""
+        """The settings with which the run was last started. They hold no key and no address."""
         with self._open() as store:
             config: Json = store.setting("configs")[-1]
             return config
@@ -95,11 +105,13 @@ def folder_of(run: RunLike) -> Path:
 
 
 class BatchStopped(AgentRuntimeError):
-    """A batch stopped with episodes left. `run` holds what is done, and the same call resumes.
+    """A batch or a scoring stopped with work left. Make the same call again to resume."""
 
-    `reason` is `max_run_cost`, `interrupted`, `store`, `workers`, `rollouts`, or the kind of the
-    error of a model or a tool.
-    """
+    reason: str
+    """Why it stopped, such as `max_run_cost`, `interrupted`, `store`, `workers`, `rollouts`,
+    `scorer` or `waiting`. If a model or a tool failed, it is the `kind` of that error."""
+    run: Run
+    """The run, with everything that was done so far."""
 
     def __init__(self, message: str, reason: str, run: Run) -> None:
         super().__init__(message)

@@ -17,12 +17,10 @@ from agent_runtime.support.options import one_or_several
 
 
 class Selection:
-    """Iterate over it for the episodes, one at a time, in the order of the runs and their tasks.
-
-    `summary` says what each condition has removed in the latest pass, with example ids.
-    """
+    """What `select` returns. It yields the episodes in the order of the runs and their tasks."""
 
     def __init__(self, folders: list[Path], options: SelectionOptions) -> None:
+        """Internal."""
         self._folders = folders
         with open_stores(folders) as stores:
             self._selector = Selector(options, stores)
@@ -36,15 +34,17 @@ class Selection:
 
     @property
     def summary(self) -> SelectionSummary:
+        """How many episodes the latest pass has seen and kept, and what each condition removed."""
         return self._selector.summary()
 
 
 @with_keywords_of(SelectionOptions)
 def select(runs: RunLike | Iterable[RunLike], **options: Any) -> Selection:
-    """The episodes of one run or several that meet every condition and pass every filter.
+    """Finds the episodes of one or several runs that meet every condition and pass every filter.
 
-    `where` is a condition such as "score < 1 and task.level = hard", or a list of them. `filter` is
-    a function from an episode to True or False, or "FILE.py:FUNCTION", or a list of them.
+    Iterate over the result to read the episodes one at a time, as in
+    `for episode in select("runs/a", where="score < 1")`. Its `summary` then says what each
+    condition removed. Raises `UsageError` for a condition that cannot be read or is misspelt.
     """
     folders = [folder.absolute() for folder in folders_of(runs)]
     return Selection(folders, SelectionOptions.read(options, "select"))

@@ -37,11 +37,12 @@ _DEFAULT_RUBRICS = {
 
 
 class Judge:
-    """Asks a model about an episode. The model's fallbacks are never asked.
+    """A scorer that asks a model about an episode. Pass it as `score` to a batch or to `score_run`.
 
-    By default it grades the answer against the target. With `labels` or `propose_labels` it gives
-    a label, and with `criteria` or `criteria_field` a verdict on each line of a rubric.
-    `JudgeOptions` describes each option.
+    By default it grades the answer against the task's target, from 0 to 1. With `labels` or
+    `propose_labels` it gives a label, and with `criteria` or `criteria_field` a verdict on each
+    criterion. The model's fallbacks are never asked. `await judge(episode)` gives the `Score`.
+    Raises `UsageError` if the options clash or a file cannot be read.
     """
 
     def __init__(self, model: Model | str, **options: Unpack[JudgeOptions]) -> None:
@@ -50,15 +51,18 @@ class Judge:
 
     @property
     def model(self) -> Model:
+        """The model that is asked, without its fallbacks."""
         return self._model
 
     @property
     def rubric(self) -> str:
+        """The text of the judge's instructions, whether yours or the default."""
         defaults = (text for name, text in _DEFAULT_RUBRICS.items() if name in self._options)
         return str(self._options.get("rubric") or next(defaults, RUBRIC))
 
     @property
     def transcript(self) -> bool:
+        """Whether the judge is shown the whole episode."""
         return "transcript" in self._options
 
     def __fingerprint__(self) -> Json:
@@ -71,10 +75,8 @@ class Judge:
     async def __call__(self, episode: Episode) -> Score:
         return await self.grade(episode, Draft())
 
-    # What follows is for the runtime's own use.
-
     async def grade(self, episode: Episode, draft: Draft) -> Score:
-        """Goes on from the draft, and keeps in it what has been paid for."""
+        """Internal. Goes on from the draft, and keeps in it what has been paid for."""
         asker = self._asker(draft)
         try:
             score = await self._grade(episode, asker)
@@ -84,7 +86,7 @@ class Judge:
         return replace(score, explanation=explanation, usage=draft.usage)
 
     def criteria_for(self, task: Task) -> list[Criterion]:
-        """Raises UsageError if the task should bring criteria that cannot be read, or has none."""
+        """Internal. Raises UsageError if the task's criteria are missing or cannot be read."""
         field = self.criteria_field
         own = criteria_of(task, field) if field else []
         found = [*own, *self._options.get("criteria", ())]
@@ -97,21 +99,24 @@ class Judge:
 
     @property
     def criteria_field(self) -> str | None:
+        """Internal. The field in which each task brings its criteria."""
         return self._options.get("criteria_field")
 
     @property
     def sample_for_labels(self) -> int | None:
-        """How many episodes the labels must be proposed from, if there are none yet."""
+        """Internal. How many episodes the labels must be proposed from, if there are none yet."""
         return None if "labels" in self._options else self._options.get("propose_labels")
 
     async def propose(self, notes: Sequence[str], draft: Draft) -> labels.Labels:
+        """Internal. Sorts the notes on a sample into labels."""
         return await labels.propose(self._asker(draft), notes)
 
     def with_labels(self, proposed: labels.Labels) -> Self:
+        """Internal. The judge that gives the labels which were proposed."""
         return self._with(labels=proposed)
 
     def taking_notes(self) -> Self:
-        """The judge that describes each episode of the sample, as the explanation of its score."""
+        """Internal. The judge that describes each episode of the sample in its explanation."""
         return self._with(takes_notes=True)
 
     def _with(self, **options: object) -> Self:

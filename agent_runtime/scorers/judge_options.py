@@ -49,31 +49,39 @@ def _rubric_in(path: Path) -> str:
 
 class JudgeOptions(TypedDict, total=False):
     rubric: Annotated[str | Path | None, ReadWith(_read_rubric)]
-    """The judge's instructions, as text or in a file. Ours compare the answer with the target."""
+    """The judge's instructions, as text or as the `Path` of a file of up to 1 MiB. The default
+    asks whether the answer agrees with the task's target."""
 
     transcript: bool
-    """Show the judge the whole episode with its sub-agents, and not only its answer."""
+    """Show the judge the whole episode with its sub-agents' work, and not only its answer. Without
+    it, an episode that has no answer gets 0 and the judge is not asked."""
 
     labels: Annotated[Sequence[str] | Mapping[str, str] | Path | None, ReadWith(read_labels)]
-    """Give each episode one of these labels: a list, a dict with their meanings, or a file."""
+    """Give each episode one of these labels, from its transcript. Pass a list, a dict with their
+    meanings, or a `Path`. There may be 200 labels, of up to 100 characters each."""
 
     propose_labels: Count | None
-    """Propose the labels from a sample of this many episodes, and then give them."""
+    """Propose labels from this many stored episodes, and then label with them. It works only in
+    `score_run`."""
 
     criteria: Annotated[Sequence[Any] | Path | None, ReadWith(read_criteria)]
-    """Grade by these criteria: texts, dicts with criterion, weight and group, or a file."""
+    """Give a verdict on each of these criteria. Pass a `Path`, or a list of texts or of dicts with
+    `criterion`, `weight` and `group`. There may be 1,000."""
 
     criteria_field: str | None
-    """Grade by each task's own criteria, which are in this field, and by `criteria` too."""
+    """Give a verdict on each of the criteria that a task has in this field, and on `criteria`."""
 
     answer_file: Annotated[str | None, ReadWith(read_file_name)]
-    """Grade this text file or document of the episode's workspace, in place of its answer."""
+    """Grade this text file or document of the episode's workspace, in place of its answer. The file
+    may have up to 16 MiB."""
 
     context_window: Count | None
-    """The judge's window in tokens. Without it, a transcript is split if it is refused."""
+    """The judge's context window in tokens. A longer transcript is read in parts. Without it, a
+    transcript is split only after the server has refused it."""
 
     max_message_chars: Count | None
-    """Cut the middle out of each longer message of the transcript. Calls stay whole."""
+    """Shorten each message of the transcript to this many characters, by cutting out its middle.
+    Tool calls stay whole."""
 
 
 def checked_options(given: JudgeOptions) -> dict[str, Any]:

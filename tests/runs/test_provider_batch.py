@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import re
 
 import pytest
 
@@ -166,7 +167,7 @@ async def test_a_create_whose_reply_is_lost_is_found_and_not_repeated(server, ba
 
 
 @both
-async def test_a_create_that_never_arrived_is_repeated_only_after_a_while(
+async def test_a_create_that_never_arrived_is_repeated_only_when_the_user_says_so(
     server, batch, name, monkeypatch
 ):
     server.hooks["creating"] = once(refusal(503, "api_error"))
@@ -174,8 +175,29 @@ async def test_a_create_that_never_arrived_is_repeated_only_after_a_while(
         await batch(["3 0"], name, provider_wait=0.2)
     assert not server.jobs
     monkeypatch.setattr(sending, "DOUBT_SECONDS", 0.1)
-    assert answers(await batch(["3 0"], name)) == ["3"]
+    with pytest.raises(BatchStopped, match="neither confirmed it nor listed it") as stop:
+        await batch(["3 0"], name, allow_changes=True, resend_job="another")
+    assert not server.jobs
+    job = re.search(r"--resend-job (\w+)", str(stop.value))[1]
+    assert answers(await batch(["3 0"], name, resend_job=job)) == ["3"]
     assert server.job_sizes == [1]
+
+
+@both
+async def test_a_job_that_is_listed_very_late_is_paid_for_once(server, batch, name, monkeypatch):
+    unlisted = {}
+
+    async def lose_the_job(request):
+        unlisted.update([server.jobs.popitem()])
+        return refusal(500, "api_error")
+
+    server.hooks["created"] = lose_the_job
+    monkeypatch.setattr(sending, "DOUBT_SECONDS", 0)
+    with pytest.raises(BatchStopped, match="--resend-job"):
+        await batch(["3 0"], name)
+    server.jobs |= unlisted
+    assert (answers(await batch(["3 0"], name)), server.job_sizes) == (["3"], [1])
+    assert paid_once(server)
 
 
 async def test_a_given_client_does_not_repeat_a_create(server, batch):
@@ -211,7 +233,10 @@ async def test_replies_that_are_counted_are_waited_for(server, batch, name, monk
         await batch(["1 0", "2 0"], name, provider_wait=0.3)
     assert server.job_sizes == [2]
     monkeypatch.setattr(fetching, "LATE_SECONDS", 0)
-    assert answers(await batch(["1 0", "2 0"], name)) == ["1", "2"]
+    with pytest.raises(BatchStopped, match="counts 2 replies, and so far gives 1"):
+        await batch(["1 0", "2 0"], name)
+    assert server.job_sizes == [2]
+    assert answers(await batch(["1 0", "2 0"], name, resend_job="batch_1")) == ["1", "2"]
     assert (server.job_sizes, len(withheld)) == ([2, 1], 1)
 
 
@@ -313,7 +338,7 @@ async def test_it_may_leave_and_come_back_and_waiting_is_not_timed(server, batch
     with pytest.raises(BatchStopped, match=r"2 episodes are waiting.*\n.*batch_1") as stop:
         await batch(["1 1", "2 1"], agent, provider_wait=0, on_progress=seen.append)
     assert stop.value.reason == "waiting"
-    assert (seen[-1].waiting, seen[-1].jobs[0].requests) == (2, 2)
+    assert (seen[-1].with_provider, seen[-1].provider_jobs[0].requests) == (2, 2)
     with pytest.raises(UsageError, match="has requests in batch jobs"):
         await batch(["1 1", "2 1"], agent, provider_batch=False)
     with pytest.raises(BatchStopped):
@@ -338,9 +363,9 @@ async def test_a_deleted_job_can_be_given_up(server, batch):
     with pytest.raises(BatchStopped):
         await batch(["1 0"], provider_wait=0)
     server.jobs.clear()
-    with pytest.raises(BatchStopped, match="given up"):
+    with pytest.raises(BatchStopped, match="--resend-job batch_1 "):
         await batch(["1 0"], allow_changes=True)
-    assert answers(await batch(["1 0"])) == ["1"]
+    assert answers(await batch(["1 0"], resend_job="batch_1")) == ["1"]
 
 
 @both

@@ -21,6 +21,7 @@ from agent_runtime import (
     run_batch,
     tool,
 )
+from agent_runtime.runs.workers import ray_actors
 from tests.conftest import needs_module
 from tests.support.fake_server import chat
 
@@ -169,12 +170,17 @@ async def test_an_episode_that_gets_on_is_not_blamed_for_earlier_deaths_and_its_
     )
 
 
-async def test_ray_is_not_started_if_its_cloud_probes_cannot_be_turned_off(tmp_path, monkeypatch):
+@pytest.mark.parametrize("missing", ["start_api_server", "_get_tpu_metadata"])
+async def test_ray_is_not_started_if_its_cloud_probes_cannot_be_turned_off(
+    tmp_path, monkeypatch, missing
+):
     started = []
-    node = types.SimpleNamespace(Node=type("Node", (), {}))
+    probes = {name: None for name in ("start_api_server", "_get_tpu_metadata") if name != missing}
+    node = types.SimpleNamespace(Node=type("Node", (), probes))
+    accelerators = types.SimpleNamespace(tpu=types.SimpleNamespace(**probes))
     ray = types.SimpleNamespace(
         __version__="9.0",
-        _private=types.SimpleNamespace(node=node),
+        _private=types.SimpleNamespace(node=node, accelerators=accelerators),
         is_initialized=lambda: False,
         init=lambda *arguments, **options: started.append(arguments),
     )
@@ -182,12 +188,41 @@ async def test_ray_is_not_started_if_its_cloud_probes_cannot_be_turned_off(tmp_p
         "ray": ray,
         "ray._private": ray._private,
         "ray._private.node": node,
+        "ray._private.accelerators": accelerators,
+        "ray._private.accelerators.tpu": accelerators.tpu,
     }.items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    with pytest.raises(UsageError, match=r"Ray 9\.0 has no .*start_api_server"):
+    with pytest.raises(UsageError, match=rf"Ray 9\.0 has no .*{missing}"):
         await run_batch(ScriptedModel(["ok"]), ["a"], out=tmp_path, ray="local")
     assert started == []
+
+
+@pytest.mark.slow
+def test_a_machine_with_tpus_asks_no_metadata_server(monkeypatch):
+    """Ray is not started. Its own code describes a node, with fake devices and a fake client."""
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    import ray
+    from ray._private.accelerators import tpu
+    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+    asked = []
+
+    def get(url, **options):
+        asked.append(url)
+        return types.SimpleNamespace(status_code=404, text="")
+
+    def describe_the_node(*arguments, **options):
+        spec = ResourceAndLabelSpec(num_gpus=0).resolve(is_head=True, node_ip_address="127.0.0.1")
+        assert spec.resources["TPU"] == 4
+
+    monkeypatch.setattr(tpu, "requests", types.SimpleNamespace(get=get))
+    monkeypatch.setattr(tpu.TPUAcceleratorManager, "get_current_node_num_accelerators", lambda: 4)
+    monkeypatch.setattr(ray, "init", describe_the_node)
+    ray_actors._connect(ray, "local", 1)
+    assert asked == []
+    describe_the_node()
+    assert asked, "without the guard, the fake client is asked"
 
 
 @pytest.mark.parametrize(("toolkits", "needed"), [([], 1064), (["code", "files"], 5064)])

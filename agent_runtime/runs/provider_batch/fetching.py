@@ -20,17 +20,19 @@ _MISSING = error_outcome("the job's results hold nothing for this request", 500)
 
 
 async def fetch(api: JobApi, table: JobTable, job: Job, state: JobState) -> bool:
-    """Returns whether the job is read: only cancelled or unbegun requests then lack an answer."""
+    """Returns whether the job is read: only cancelled or unbegun requests then lack an answer.
+
+    Raises an error of the kind `not_found` if replies that were paid for stay away.
+    """
     replies = await _download(api, table, job, state)
-    if replies < state.replies:
+    if replies < state.replies and table.unanswered(job):
         if job.doubted_at is None:
             job.doubted_at = time.time()
             table.update(job)
         if time.time() - job.doubted_at < LATE_SECONDS:
             return False
-        if not replies:  # to ask again would be to pay for the whole job twice
-            message = f"the provider counts {state.replies:,} replies, and so far gives none"
-            raise FatalError(message, kind="not_found")
+        message = f"the provider counts {state.replies:,} replies, and so far gives {replies:,}"
+        raise FatalError(message, kind="not_found")
     if state.faults:
         _answer_faulty(table, job, state)
     elif not state.was_cancelled:

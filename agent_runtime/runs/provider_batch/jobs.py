@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from agent_runtime.errors import ModelError
@@ -21,6 +21,7 @@ from agent_runtime.support.masking import masked
 UNCONFIRMED = "unconfirmed"  # the status of a job whose id is not known
 
 _APIS: dict[str, type[JobApi]] = {"openai": OpenAIJobs, "anthropic": AnthropicJobs}
+_NEVER_CONFIRMED = "the provider has neither confirmed it nor listed it"
 _TOO_LARGE = error_outcome("the request is larger than a whole batch job may be", 413)
 
 
@@ -42,9 +43,9 @@ class Jobs:
         folder: Path,
         wake: Callable[[Iterable[int]], None],
         *,
-        gives_up_lost_jobs: bool,
+        to_resend: Collection[str],
     ) -> None:
-        self._gives_up_lost_jobs = gives_up_lost_jobs
+        self._to_resend = to_resend
         self._table = table
         self._wake = wake
         self._senders = {
@@ -132,8 +133,7 @@ class Jobs:
         for job in list(self.open):
             sender = self._senders[job.lane]
             if not job.id and not await sender.look_for(job):
-                await sender.take_back(job)
-                self.open.remove(job)
+                await self._give_up_on(job, _NEVER_CONFIRMED)
             elif job.id:
                 await self._look_at(job, job.id, cancel=cancel)
 
@@ -145,7 +145,7 @@ class Jobs:
         except ModelError as error:
             if error.kind != "not_found":
                 raise
-            await self._give_up_on(job, error)
+            await self._give_up_on(job, f"it or its results are not found ({error})")
             return
         if is_read:
             await self._close(job)
@@ -156,16 +156,19 @@ class Jobs:
             with contextlib.suppress(ModelError):  # it may just have ended, and is asked again
                 await api.cancel(id)
 
-    async def _give_up_on(self, job: Job, error: ModelError) -> None:
-        """A job that is not found may be another account's, so its requests are not sent again."""
-        advice = (
-            "Use the key and the address with which it was sent. "
-            "If it was deleted or is over 29 days old, --allow-changes gives it up."
-        )
-        if self._gives_up_lost_jobs:
+    async def _give_up_on(self, job: Job, problem: str) -> None:
+        """The job may be late, or another account's, so only the user can have it sent again."""
+        name = job.id or job.name
+        if name in self._to_resend:
             await self._close(job)
-            advice = "It is given up, and the next start sends its requests again."
-        message = f"the job {job.id} or its results are not found ({error}). {advice}"
+            return
+        sent = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(job.sent_at))
+        message = (
+            f"the job {name} ({job.size:,} requests, sent {sent}) is missing: {problem}. "
+            "Use the key and the address with which it was sent, or try again later. "
+            f"If the provider's console does not have it either, add --resend-job {name} "
+            "to send its unanswered requests again, which may pay for them twice."
+        )
         raise JobStop("not_found", message)
 
     async def _close(self, job: Job) -> None:

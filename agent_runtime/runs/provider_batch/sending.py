@@ -1,7 +1,7 @@
 """Makes a job of unsent requests, so that the provider never gets one of them twice.
 
 A job is stored before it is sent. If no reply then tells its id, it is looked for among the
-account's jobs, and its requests are sent again only once it is certain not to be there.
+account's jobs. If it is not there, only the user can have its requests sent again.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from agent_runtime.models.jobs.api import JobApi, JobState
 from agent_runtime.store.provider_jobs import Job, JobTable, Unsent
 from agent_runtime.support.logs import log
 
-# A job whose request is still on its way, or being checked, may be listed this much later.
+# How long a job is looked for. Its request may still be on its way, or be being checked.
 DOUBT_SECONDS = 300.0
 GROWTH = 1.5
 
@@ -106,7 +106,7 @@ class Sender:
                 await self.api.discard(job.upload)
 
     async def look_for(self, job: Job) -> bool:
-        """Gives a job its id, if it can be found. False once it is certain not to exist."""
+        """Gives a job its id, if it can be found. False once there is no sign of it."""
         if job.doubted_at is None:
             job.doubted_at = time.time()
             self._table.update(job)

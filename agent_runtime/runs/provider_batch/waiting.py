@@ -58,7 +58,7 @@ class WaitingRoom:
             models,
             store.path.parent,
             self._wake,
-            gives_up_lost_jobs=running.allow_changes,
+            to_resend=list(options.resend_job or ()),
         )
         self._lanes = tuple(models)
         self._options = options
@@ -142,10 +142,10 @@ class WaitingRoom:
             return progress
         return replace(
             progress,
-            waiting=len(self._waiting),
-            jobs=self._jobs.shown(),
+            with_provider=len(self._waiting),
+            provider_jobs=self._jobs.shown(),
             kept_open=self._kept_open,
-            first_kept_open_for=self._first_kept_open_for,
+            kept_open_for=self._first_kept_open_for,
             paused=progress.paused or self.outage,
             seconds_left=None,
         )

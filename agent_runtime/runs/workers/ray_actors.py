@@ -16,7 +16,10 @@ from agent_runtime.support.concurrency import cancel_and_wait
 from agent_runtime.support.options import import_extra
 
 PLACEMENT_SECONDS = 300
-_API_SERVER = "ray._private.node.Node.start_api_server"
+_CLOUD_PROBES = (
+    "ray._private.node.Node.start_api_server",  # even with its dashboard and statistics off
+    "ray._private.accelerators.tpu._get_tpu_metadata",  # on a machine with TPU devices
+)
 
 
 def _take_all(frames: asyncio.Queue[Any], first: Any) -> list[Any]:
@@ -91,21 +94,22 @@ def _first_lines(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _without_api_server(ray: Any) -> Iterator[None]:
-    """Ray's API server probes cloud metadata addresses, even with its dashboard and statistics off.
+def _without_cloud_probes(ray: Any) -> Iterator[None]:
+    """Ray has no setting that keeps it from cloud metadata addresses, so the callers are replaced.
 
-    Ray has no setting for that, so the private method that starts the server is replaced.
+    Both are called only by the process that starts a node.
     """
     from unittest import mock
 
     with contextlib.ExitStack() as patches:
-        try:
-            patches.enter_context(mock.patch(_API_SERVER))
-        except (AttributeError, ImportError):
-            raise UsageError(
-                f"Ray {ray.__version__} has no {_API_SERVER}, so it cannot be kept from probing "
-                "cloud metadata addresses. Install an earlier Ray, or call ray.init() yourself."
-            ) from None
+        for function in _CLOUD_PROBES:
+            try:
+                patches.enter_context(mock.patch(function, return_value=None))
+            except (AttributeError, ImportError):
+                raise UsageError(
+                    f"Ray {ray.__version__} has no {function}, so it cannot be kept from probing "
+                    "cloud metadata addresses. Install an earlier Ray, or call ray.init() yourself."
+                ) from None
         yield
 
 
@@ -113,7 +117,7 @@ def _connect(ray: Any, address: str, workers: int | None) -> None:
     """Blocks on purpose: the processes of a local cluster die with the thread that started them."""
     on_sigterm = signal.getsignal(signal.SIGTERM)
     local = {"include_dashboard": False, "num_cpus": workers} if address == "local" else {}
-    with _without_api_server(ray):
+    with _without_cloud_probes(ray):
         try:
             ray.init(address, logging_level="error", **local)
         except (OSError, ValueError, RuntimeError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_runtime.runs.workers.ray_actors import _without_api_server
+from agent_runtime.runs.workers.ray_actors import _without_cloud_probes
 from tests.support.command import start
 from tests.support.traced_batch import CONCURRENCY, TURNS, Scene
 
@@ -32,7 +32,7 @@ def cluster(monkeypatch):
         assert ray.util.get_node_ip_address() == "127.0.0.1"
         cluster = ray.cluster_utils.Cluster(enable_token_auth=False)
         try:
-            with _without_api_server(ray):
+            with _without_cloud_probes(ray):
                 cluster.add_node(num_cpus=0, include_dashboard=False, no_monitor=True)
                 for _ in range(NODES):
                     cluster.add_node(num_cpus=1)
