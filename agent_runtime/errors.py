@@ -17,6 +17,7 @@ ErrorKind = Literal[
     "context_overflow",
     "content_filter",
     "token_ids",
+    "tool_choice",
 ]
 # These end an episode as `limit`, not as `failed`.
 LIMIT_KINDS = ("context_overflow", "content_filter")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from agent_runtime.dialects.base import CallForm, CallSyntax, to_json, unwrapped_form
 from agent_runtime.dialects.listed import ListedCalls, read_listed_calls
@@ -70,6 +71,25 @@ class _Hunyuan(TaggedCalls):
     )
     value_close = "</arg_value:opensource>"
     tail = "</tool_call:opensource>"
+
+
+class _MiniCpm(TaggedCalls):
+    """A value that holds markup or a line break is written as XML's CDATA."""
+
+    call_open = "<function name="
+    call_close = "</function>"
+    head = re.compile(r'"([^"<\n]++)">')
+    key = re.compile(r'<param name="([^"<\n]*+)">')
+    value_close = "</param>"
+
+    def read_value(
+        self, text: str, tool: ToolSpec | None, key: re.Match[str]
+    ) -> tuple[Any, tuple[str, ...]]:
+        if not text.startswith("<![CDATA["):
+            return super().read_value(text, tool, key)
+        if not text.endswith("]]>"):
+            raise ValueError("a value does not end")
+        return super().read_value(text.removeprefix("<![CDATA[").removesuffix("]]>"), tool, key)
 
 
 class _MiniMaxM3(CallSyntax):
@@ -159,7 +179,7 @@ OTHER_FORMS = (
     unwrapped_form('<invoke name="', _Invoke()),
     CallForm(_PythonInTag.call_open, _PythonInTag(), re.compile(r"\s*+(?P<name>[\w.-]++)\(")),
     *map(_block, [_Seed(), _MiniMax(), _Muse(), _KimiK3(), _Solar(), _Olmo(), _Apertus()]),
-    *map(_block, [_Hunyuan(), _MiniMaxM3()]),
+    *map(_block, [_Hunyuan(), _MiniMaxM3(), _MiniCpm()]),
     _listed("<TOOLCALL>", "</TOOLCALL>"),  # Nemotron Nano 2
     _listed("<tool_calls>", "</tool_calls>"),  # MiniMax M1, Apriel
     _listed("<|tool_call|>", "<|/tool_call|>"),  # Granite 3

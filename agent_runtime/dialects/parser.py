@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from agent_runtime.dialects import bare, channels
+from agent_runtime.dialects import bare, channels, recipients
 from agent_runtime.dialects.blocks import Backlog, Mentions, read_block
 from agent_runtime.dialects.grammar import Expected, Grammar
 from agent_runtime.dialects.prose import CLOSING_QUOTE, LOOKAHEAD, PROSE_GOES_ON
@@ -138,7 +138,8 @@ class TextParser:
     # The start of the reply, and its reasoning
 
     def _at_start(self, position: int) -> int | None:
-        if self._grammar.plain_start.match(self._buffer) and not self._starts_in_reasoning:
+        is_plain = self._grammar.plain_start.match(self._buffer) and not self._starts_in_reasoning
+        if is_plain and not self._may_be_addressed(0):
             self._state = TextParser._in_prose  # as nearly every answer does
             return position
         start = self._skip_space(position)
@@ -197,6 +198,8 @@ class TextParser:
         if start == len(self._buffer):
             return self._wait(start)
         is_first = not (reading.content or reading.after_call)
+        if is_first and self._may_be_addressed(start):
+            return self._in_addressed_calls(start)
         if self._reads_bare_calls and is_first:
             head = self._buffer[start : start + bare.HEAD_CHARS]
             if not self._is_last and bare.is_too_short(head):
@@ -205,6 +208,29 @@ class TextParser:
                 return self._in_bare_calls(start)
         self._state = TextParser._in_prose
         return start
+
+    def _may_be_addressed(self, start: int) -> bool:
+        if not (self._reads_bare_calls and self._tools):
+            return False
+        return recipients.may_begin(self._buffer[start : start + bare.HEAD_CHARS], self._tools)
+
+    def _in_addressed_calls(self, start: int) -> int | None:
+        """Only the end of the reply shows whether it is addressed to tools."""
+        text = self._buffer[start:]
+        if not self._is_last:
+            if recipients.is_settled(text):
+                self._backlog = Backlog("", None)
+            return self._wait(start)
+        self._state = TextParser._in_prose
+        said, calls = recipients.read(text, self._tools, self._grammar.turn_ends, cut=self._is_cut)
+        if not calls:
+            return start
+        self._reading.say(said)
+        self._reading.add_calls(calls[:MAX_CALLS], text)
+        self._reading.accept_calls()
+        if len(calls) > MAX_CALLS:
+            return self._stop("too_many_calls", len(self._buffer))
+        return len(self._buffer)
 
     def _in_bare_calls(self, start: int) -> int | None:
         """Only the end of the reply shows whether it is nothing but calls."""

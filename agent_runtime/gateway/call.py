@@ -45,9 +45,10 @@ class Call:
         messages = _history_for(model, request.messages)
         beta = http.headers.get("anthropic-beta") if route == "messages" else None
         try:
-            self._marks = marks_of(messages)
             self._opening = marks_of(opening_of(messages))[-1]
             self.relay = Relay(model, request, self._opening.hex(), beta)
+            messages = list(self.relay.with_choice_in_words(messages))
+            self._marks = marks_of(messages)
         except MISSHAPEN as error:
             raise UsageError(
                 f"a schema or a setting is misshapen or nested too deeply: {error!r:.200}"
@@ -84,7 +85,8 @@ class Call:
         responses.add(response["id"], self._request.previous_id, items)
 
     def _record(self, recorder: Recorder, outcome: tuple[Message, Message] | ModelError) -> None:
-        history = self.messages if self._request.has_unknown_parts else for_record(self.messages)
+        sent = self.relay.sent
+        history = sent if self._request.has_unknown_parts else for_record(sent)
         try:
             self._facts["episode"] = recorder.record(
                 history, self._marks, self._opening, self._request.tools, outcome

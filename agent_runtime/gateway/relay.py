@@ -38,18 +38,30 @@ class Relay(Conversation):
     It raises UsageError if the model cannot do what is asked, and passes over such a fallback.
     """
 
+    sent: Sequence[Message] = ()
+    """The history as the latest model got it, which is what must be recorded."""
+
     def __init__(
         self, model: LiveModel, request: ClientRequest, affinity: str | None, beta: str | None
     ) -> None:
-        tools = request.tools
-        if model.settings.dialect and request.params.get("tool_choice") == "none":
-            tools = ()  # this is the one choice that a dialect can enforce
-        super().__init__(model, tools, check_params(request.params, "the request"), affinity)
+        params = check_params(request.params, "the request")
+        super().__init__(model, request.tools, params, affinity)
         self._asked = request
         self._beta = beta
         self._lower_limits: dict[LiveModel, int | None] = {}  # None leaves it to the model
         model.service.require_ready(self._request_to(model, None))
         self._fallbacks = tuple(filter(self._can_serve, model.fallbacks))
+
+    def with_choice_in_words(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Adds a request for the call that the client forces, if a model cannot be forced."""
+        wanted = (self._choice_to_check(model, None) for model in (self._model, *self._fallbacks))
+        choice = next(filter(None, wanted), None)
+        if not choice:
+            return messages
+        tool = "one of the tools" if choice == "required" else f"the tool {choice}"
+        _, rest = split_system(messages)
+        order = Message("system", f"Your next reply must call {tool}.")
+        return [*messages[: len(messages) - len(rest)], order, *rest]
 
     async def count_tokens(self, messages: Sequence[Message]) -> tuple[int, bool]:
         """The prompt's length, and whether that is only an estimate."""
@@ -86,11 +98,13 @@ class Relay(Conversation):
         if speaks(model, asked.protocol):
             if asked.own_tools:
                 extra["tools"] = asked.own_tools
-            if "cache_control" in asked.hints:
+            if asked.sets_cache_marks:
                 # The client sets its own marks, and only four are allowed.
                 extra.setdefault("cache_control", None)
         elif asked.needs:
             raise _untranslatable(asked.needs[0], model)
+        elif asked.settings and settings.profile.protocol != asked.protocol:
+            raise _untranslatable(f"the field {asked.settings[0]:.80}", model)
         if extra:
             params["extra_body"] = extra
         return params
@@ -108,6 +122,7 @@ class Relay(Conversation):
         if takes_one and _has_late_system(messages):
             model.warnings.warn(_LATE_SYSTEM)
             messages = _with_one_system(messages)
+        self.sent = messages
         try:
             reply = await super()._ask(model, messages, listener, tool_choice)
         except (ModelError, UsageError) as error:
@@ -153,11 +168,12 @@ class Relay(Conversation):
     def _warn_of_dropped_fields(self, model: LiveModel) -> None:
         asked = self._asked
         passed = asked.own if model.settings.profile.protocol == asked.protocol else ()
-        dropped = sorted({name[:80] for name in asked.hints if name not in passed})
+        dropped = sorted({name[:80] for name in asked.hints if name.split(".")[0] not in passed})
         if dropped:
             names = ", ".join(dropped[:MAX_NAMED])
             model.warnings.warn(
-                f"left out of a {asked.protocol} request, for want of a translation: {names}"
+                f"these fields of a {asked.protocol} request have no translation, "
+                f"so they are left out: {names}"
             )
 
 
@@ -177,7 +193,10 @@ def _untranslatable(feature: str, model: LiveModel) -> UsageError:
     way = f"protocol {model.settings.profile.protocol}"
     if dialect:
         way = f"the dialect {dialect.name}"
-    return UsageError(f"{feature} cannot be translated to {way}, in which {model.name} is asked")
+    return UsageError(
+        f"{feature} cannot be translated to {way}, in which {model.name} is asked. "
+        "Leave it out, or serve a model that speaks the client's protocol."
+    )
 
 
 def _format_fields(profile: Profile, request: ClientRequest) -> Json:

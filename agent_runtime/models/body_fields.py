@@ -36,6 +36,11 @@ class BodyFields:
         if self.reasons:
             self._refused.update(profile.refuses_while_reasoning)
 
+        # What the provider does not stop at, the runtime does.
+        self.own_stops: list[str] = []
+        if "stop" in self._refused:
+            self.own_stops = list(filter(None, self._values.pop("stop", ())))
+
         sampling = {
             profile.renames.get(name, name): self._values[name]
             for name in SAMPLING

@@ -6,20 +6,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent_runtime.errors import ModelError
+from agent_runtime.errors import FatalError, ModelError
 from agent_runtime.events import Restarted
 from agent_runtime.messages import CHARS_PER_TOKEN, Json, Message, Setup, ToolSpec, Turn, Usage
 from agent_runtime.models.backends.base import Attempts, Backend, Listener, TurnRequest
 from agent_runtime.models.live import LiveModel
 from agent_runtime.models.media import MediaFitter
-from agent_runtime.models.params import for_any_provider
+from agent_runtime.models.params import for_any_provider, forces_call
 from agent_runtime.models.reply_stream import has_sent
 from agent_runtime.protocols.billing import tier_of
 from agent_runtime.support.logs import log
 
 REST_SECONDS = 60.0  # a model that has failed is asked last for this long
 
-_NO_FALLBACK_AFTER = ("bad_request", "content_filter", "token_ids")
+_NO_FALLBACK_AFTER = ("bad_request", "content_filter", "token_ids", "tool_choice")
 
 OpenBackend = Callable[[LiveModel], Backend]
 
@@ -59,6 +59,7 @@ class Conversation:
         self._backends: dict[LiveModel, Backend] = {}
         self._fitters: dict[LiveModel, MediaFitter] = {}
         self._requests: dict[tuple[LiveModel, str | None], TurnRequest] = {}
+        self._unforced: dict[tuple[LiveModel, str | None], str] = {}
         self._ready_for: set[str | None] = set()
         self.attempts = Attempts()  # of the latest turn
 
@@ -70,6 +71,7 @@ class Conversation:
         """From the next turn on, offers these tools."""
         self._tools = tools
         self._requests = {}
+        self._unforced = {}
 
     def setups(self, tool_choice: str | None = None) -> list[Setup]:
         """What a turn would record of its request: for the model, and then for each fallback."""
@@ -142,11 +144,31 @@ class Conversation:
         attempts.max_retries = model.settings.max_retries if self._retry else 0
         try:
             reply = await self._ask_backend(model, messages, request, listener)
+            if self._unforced and (choice := self._choice_to_check(model, tool_choice)):
+                self._require_call(reply, choice, model)
         finally:
             while attempts.wasted:
                 wasted, _ = model.priced(attempts.wasted.pop())
                 attempts.discarded = (attempts.discarded or Usage()) + wasted
         return self._accounted(reply, model)
+
+    def _choice_to_check(self, model: LiveModel, tool_choice: str | None) -> str | None:
+        """The `tool_choice` of a request that was made, if the model cannot be held to it."""
+        return self._unforced.get((model, tool_choice))
+
+    def _require_call(self, reply: Message, choice: str, model: LiveModel) -> None:
+        turn = reply.turn
+        assert turn, "a backend's reply has a turn"
+        names = {call.name for call in reply.tool_calls}
+        obeys = bool(names) if choice == "required" else names == {choice}
+        if obeys or turn.stop_reason not in ("stop", "tool_calls"):
+            return
+        self.attempts.wasted.append(turn.usage)
+        raise FatalError(
+            f"{model.name} cannot be made to call a tool, and its reply does not follow "
+            f"tool_choice {choice!r}. Ask for the call in the prompt, or leave tool_choice out.",
+            kind="tool_choice",
+        )
 
     async def _ask_backend(
         self,
@@ -216,6 +238,9 @@ class Conversation:
                 self._tools, params, may_call, self._is_answer, self._answer_schema
             )
             self._requests[model, tool_choice] = request
+            choice = tool_choice or own_choice
+            if forces_call(choice) and "tool_choice" in model.service.altered_params(request):
+                self._unforced[model, tool_choice] = choice
         return request
 
     def _params_for(self, model: LiveModel) -> dict[str, Any]:

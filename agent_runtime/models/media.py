@@ -121,7 +121,7 @@ class MediaFitter:
         return changes
 
     async def _text_of(self, document: Document, role: str) -> str:
-        key = self._settings.profile.converter, Document(document.url).digest
+        key = self._settings.profile.media_converter, Document(document.url).digest
         try:
             text = _remembered.get(key) or await in_thread(self._read_pdf, document)
         except ToolError as reason:
@@ -164,11 +164,13 @@ class MediaFitter:
         return self._converter().smaller_image(data, max_side, max_bytes) or image
 
     def _converter(self) -> Converter:
-        name = self._settings.profile.converter
+        name = self._settings.profile.media_converter
         try:
             return cast(Converter, importlib.import_module(name))
         except (ImportError, ValueError) as error:
-            raise UsageError(f"profile.converter {name!r} cannot be imported: {error}") from None
+            raise UsageError(
+                f"profile.media_converter {name!r} cannot be imported: {error}"
+            ) from None
 
 
 def as_read(shown: list[Message], log: Sequence[Message]) -> list[Message]:

@@ -153,6 +153,10 @@ def layered(*layers: Mapping[str, Any]) -> Params:
     return cast(Params, without_none(params))
 
 
+def forces_call(tool_choice: str | None) -> bool:
+    return tool_choice not in (None, "auto", "none")
+
+
 def for_any_provider(params: Mapping[str, Any]) -> Json:
     """The parameters without the key and the extras, which were meant for one provider."""
     return {name: value for name, value in params.items() if name not in _FOR_ONE_PROVIDER}

@@ -42,7 +42,7 @@ _REFUSABLE = (
 # They say where a request goes and which program converts its files, and not what it holds.
 _PLUMBING = (
     *("base_url", "base_url_env", "base_path", "api_key_env", "needs_key", "key_headers"),
-    *("headers", "transport", "price_provider", "converter"),
+    *("headers", "transport", "price_provider", "media_converter"),
 )
 # As in mistral:7b, which names no provider.
 _OLLAMA_TAG = re.compile(r"(latest|instruct|text|\d[\d.x]*[bm])\b")

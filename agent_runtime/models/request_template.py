@@ -45,6 +45,9 @@ class RequestTemplate:
         self._schemas = StrictSchemas(settings.profile.strict_schemas)
         self.profile = settings.profile
         self.dialect = settings.dialect
+        self._offered = tuple(tools)  # the cache knows this template by their ids
+        if self.dialect and params.get("tool_choice") == "none":
+            tools = ()  # this is the one choice that a dialect can enforce
         self.tools = tuple(tools)
         self.provider_tools = tuple(params.get("provider_tools") or ())
         self.warnings: list[str] = []
@@ -71,6 +74,7 @@ class RequestTemplate:
         self.keeps_container &= "container" not in params.get("extra_body", {})
         self.warnings += fields.changes.values()
         self.max_tokens = fields.max_tokens
+        self.own_stops = fields.own_stops
         self.expects_json = _output_format(body) not in (None, "text")
         self.chat_template_options: Json = {}
         if protocol == "completions":
@@ -182,7 +186,7 @@ class RequestTemplate:
         match self.profile.enforces_answers:
             case "always":
                 return True
-            case "with_our_tools":
+            case "without_provider_tools":
                 return len(tools) == len(self.tools)
             case "without_tools":
                 return not tools
@@ -231,8 +235,8 @@ class RequestTemplate:
             has_strict_tool = any(tool.strict for tool in self.tools)
             if kind not in (None, "auto") or parallel is False or has_strict_tool:
                 self.warnings.append(
-                    "tool_choice, parallel_tool_calls and strict schemas are left out: "
-                    "a dialect cannot enforce them"
+                    "a dialect cannot enforce tool_choice, parallel_tool_calls or strict schemas. "
+                    "A reply without a forced call is an error, and arguments are still validated"
                 )
             return {}
 

@@ -69,12 +69,12 @@ class Profile(Struct, frozen=True, kw_only=True):
     max_pdf_bytes: int = 0
     max_image_side: int = 0
     max_image_bytes: int = 0
-    converter: str = ""
+    media_converter: str = ""
 
     # What the provider does itself
     provider_tools: dict[str, dict[str, list[Any]]] = {}
     enforces_answers: Literal[
-        "never", "without_tools_or_reasoning", "without_tools", "with_our_tools", "always"
+        "never", "without_tools_or_reasoning", "without_tools", "without_provider_tools", "always"
     ] = "never"
     cache_mark: Json = {}
 

@@ -44,6 +44,9 @@ BARE = [
     f"{JSON}\n</tool_call>",
     f"<tools>\n{JSON}\n</tools>",
     f"functools[{JSON}]",
+    f"tide\n{ARGUMENTS}",
+    f">>>tide\n{ARGUMENTS}",
+    f"tide{ARGUMENTS}",
 ]
 FENCED = [
     f"```json\n{JSON}\n```",
@@ -75,6 +78,8 @@ MARKED = [
     f"<seed:tool_call>{XML}</seed:tool_call>",
     '<minimax:tool_call><invoke name="tide"><parameter name="port">Brest</parameter>'
     '<parameter name="days">12</parameter></invoke></minimax:tool_call>',
+    '<function name="tide"><param name="port"><![CDATA[Brest]]></param>'
+    '<param name="days">12</param></function>',
     f"<TOOLCALL>[{JSON}]</TOOLCALL>",
     f"<function_calls>{PYTHON}</function_calls>",
     f"<|tool_call_start|>[{PYTHON}]<|tool_call_end|>",
@@ -213,6 +218,19 @@ def test_a_cut_call_is_neither_completed_nor_the_answer(text):
 @pytest.mark.parametrize("text", [JSON, f"[{PYTHON}]", *MARKED])
 def test_a_call_that_breaks_off_without_a_limit_is_unusable(text):
     assert read(text[: text.index("Brest") + 3]) == ("", "", [("tide", None)])
+
+
+def test_functionary_speaks_to_all_and_then_to_its_tools():
+    call = f">>>tide\n{ARGUMENTS}"
+    assert read(f"all\nLet me look.{call}{call}<|eot_id|>") == ("", "Let me look.", [TIDE, TIDE])
+    for text in ("tide", "tide\ntables", "all\nof them", f"{call} is how", ">>> 1 + 1\n2"):
+        assert read(text) == ("", text, [])
+
+
+def test_minicpm_writes_markup_as_cdata():
+    port = "a < b\n</param> &amp;"
+    text = f'<function name="tide"><param name="port"><![CDATA[{port}]]></param></function>'
+    assert read(text) == ("", "", [("tide", {"port": port})])
 
 
 def test_markup_for_an_unknown_tool_is_a_call_that_the_model_is_told_about():

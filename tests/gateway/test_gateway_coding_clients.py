@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agent_runtime import ParameterWarning
+from agent_runtime import ParameterWarning, Run
 from tests.support.fake_server import refusal
 from tests.support.gateway_client import TOOLS, model_at, says, serving, user
 from tests.support.wire import responses_reply, served, text_item
@@ -172,14 +172,18 @@ LATER = {"role": "system", "content": "In French.", "output_config": {"effort": 
         (500, "Only user and assistant roles are supported, but for an initial system message"),
     ],
 )
-async def test_a_later_system_message_that_is_refused_becomes_the_users(server, status, words):
+async def test_a_later_system_message_that_is_refused_becomes_the_users(
+    server, status, words, tmp_path
+):
     server.replies = [refusal(status, words), says("chat", "Bonjour.")]
-    async with serving(model_at(server)) as gateway:
+    async with serving(model_at(server), record=tmp_path) as gateway:
         with pytest.warns(ParameterWarning, match="a later system message is sent as the user's"):
             await gateway.ask("messages", [user("Hi"), LATER], system="Be brief.")
         await gateway.ask("messages", [user("Hi"), LATER], system="Be brief.")
     assert len(server.requests) == 3
     assert said(server) == [("system", "Be brief."), ("user", "Hi"), ("user", "In French.")]
+    for episode in Run(tmp_path):
+        assert [(each.role, each.text) for each in episode.messages[:-1]] == said(server)
 
 
 @pytest.mark.parametrize(

@@ -49,10 +49,11 @@ async def test_a_pdf_is_read_for_other_models_and_what_is_lost_is_named(server):
     cited = PDFS["messages"] | {"citations": {"enabled": True}}
     in_system = [{"role": "developer", "content": [PDFS["responses"]]}, user("When?")]
     async with serving(model_at(server)) as gateway:
-        with pytest.warns(ParameterWarning, match="translation: citations"):
-            await gateway.ask("messages", [user([cited])])
+        await gateway.ask("messages", [user([PDFS["messages"]])])
+        uncited = await gateway.ask("messages", [user([cited])])
         refused = await gateway.ask("responses", in_system)
     assert "High tide is at noon." in sent(server)
+    assert "citations" in uncited.json["error"]["message"]
     assert "a PDF in a system message" in refused.json["error"]["message"]
 
 
@@ -108,13 +109,13 @@ async def test_commentary_is_not_taken_for_the_answer(server, client):
     assert {"chat": b'"length"', "messages": b'"pause_turn"'}[client] in unfinished.data
 
 
-async def test_phases_pass_between_equals_and_are_named_when_left_out(server):
+async def test_phases_pass_between_equals_and_are_left_out_for_others(server):
     server.replies = [served(responses_reply(True, [COMMENTARY])), says("chat", "Yes.")]
     models = {name: model_at(server, name) for name in ("responses", "chat")}
     async with serving(models) as gateway:
         answer = await gateway.ask("responses", model="responses")
-        with pytest.warns(ParameterWarning, match="translation: phase"):
-            await gateway.ask("responses", [user("Other"), COMMENTARY, user("And?")], model="chat")
+        await gateway.ask("responses", [user("Other"), COMMENTARY, user("And?")], model="chat")
+    assert "phase" not in sent(server)
     assert (answer.json["status"], answer.json["output"]) == ("completed", [COMMENTARY])
 
 

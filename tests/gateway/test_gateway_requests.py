@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from agent_runtime import Image, Message, ParameterWarning, ScriptedModel, ToolCall
+from agent_runtime import Image, Message, ParameterWarning, Run, ScriptedModel, ToolCall
 from agent_runtime.messages import Text
 from agent_runtime.protocols import CODECS
 from agent_runtime.protocols.profile import Profile
@@ -307,6 +307,17 @@ async def test_a_clients_cache_marks_and_betas_reach_anthropic_in_place_of_ours(
         ("messages", OWN["messages"], "responses", "document"),
         ("responses", {"tools": [{"type": "web_search"}]}, "chat", "web_search"),
         ("chat", {"logprobs": True}, "messages", "logprobs"),
+        ("responses", {"include": ["message.output_text.logprobs"]}, "chat", "logprobs"),
+        ("chat", {"guided_choice": ["yes", "no"]}, "responses", "guided_choice"),
+        ("chat", {"enable_thinking": False}, "messages", "enable_thinking"),
+        ("chat", {"reasoning": {"enabled": False}}, "messages", "reasoning.enabled"),
+        ("messages", {"inference_geo": "us"}, "chat", "inference_geo"),
+        (
+            "chat",
+            {"messages": [user("Hi"), {"role": "assistant", "content": "He", "prefix": True}]},
+            "responses",
+            "to be continued",
+        ),
         ("chat", {"response_format": {"type": "json_object"}}, "messages", "json_object"),
         (
             "chat",
@@ -349,24 +360,50 @@ async def test_what_cannot_be_done_is_refused_by_name(protocol, fields, back_end
     assert server.requests == []
 
 
-async def test_hints_are_dropped_with_a_warning(server):
-    body = body_of(
-        "messages", [user([{"type": "text", "text": "Hi", **MARK}])], metadata={"user_id": "u"}
-    )
-    with pytest.warns(ParameterWarning, match="cache_control, metadata"):
+async def test_only_a_field_that_may_matter_is_named_when_it_is_left_out(server):
+    marked = [user([{"type": "text", "text": "Hi", **MARK}])]
+    body = body_of("messages", marked, metadata={"user_id": "u"}, newer_field=1)
+    with pytest.warns(ParameterWarning, match="left out: newer_field$"):
         assert await sent_for(server, "messages", "chat", body) == {"messages": [user("Hi")]}
+    body = body_of("chat", user="u", store=True, logprobs=False, verbosity="low")
+    with pytest.warns(ParameterWarning, match="left out: verbosity$"):
+        await sent_for(server, "chat", "messages", body)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("protocol", ["chat", "messages"])
+async def test_a_reply_ends_at_a_stop_sequence_that_the_back_end_does_not_take(
+    protocol, stream, server
+):
+    server.replies = [says("responses", "One, two. END Three.")]
+    async with serving(model_at(server, "responses")) as gateway:
+        answer = await gateway.ask(protocol, stop_sequences=["END"], stream=stream)
+    assert answer.message.text == "One, two. "
+
+
+async def test_a_call_that_cannot_be_forced_is_asked_for_and_checked(server, tmp_path):
+    call = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>'
+    server.replies = [says("chat", call), says("chat", "Mild, I guess.")]
+    history = [{"role": "system", "content": "Be brief."}, user("Hi")]
+    forced = {"tools": TOOLS["chat"], "tool_choice": "required"}
+    async with serving(model_at(server, dialect="hermes"), record=tmp_path) as gateway:
+        assert (await gateway.ask("chat", history, **forced)).message.tool_calls
+        assert (await gateway.ask("chat", history, **forced)).status == 502
+    system, _ = server.requests[0].body["messages"]
+    assert system["content"].startswith("Be brief.\n\nYour next reply must call one of the tools.")
+    assert all("must call" in episode.messages[1].text for episode in Run(tmp_path))
 
 
 async def test_a_fallback_gets_its_own_translation_or_is_passed_over(server):
     server.replies = [refusal(500), says("messages", "Fine."), refusal(500)]
     async with serving(model_at(server, fallbacks=[model_at(server, "messages")])) as gateway:
         assert (
-            await gateway.ask("chat", min_p=0.1, **SAME_REQUEST["chat"], tools=TOOLS["chat"])
+            await gateway.ask("chat", user="u", **SAME_REQUEST["chat"], tools=TOOLS["chat"])
         ).status == 200
         assert (await gateway.ask("chat", logprobs=True)).status == 502
     first, second, _ = (request.body for request in server.requests)
     assert {
-        "min_p",
+        "user",
         "response_format",
     } <= first.keys() - second.keys() and "output_config" in second
 

@@ -32,7 +32,7 @@ PAPER = Document.from_bytes(DATA, "lake.pdf")
 ENCODED = base64.b64encode(DATA).decode()
 AS_TEXT = "[The text of lake.pdf]\nRead: 212"
 # This module stands in for the converter, which starts a process.
-HERE = {"converter": __name__}
+HERE = {"media_converter": __name__}
 
 
 def pdf_text(data):
@@ -82,7 +82,7 @@ async def test_text_is_sent_and_recorded_once(server):
     (returned,) = episode.messages[2].documents  # with the tool's limit
     assert texts == [{PAPER.digest: AS_TEXT}, {PAPER.digest: None, returned.digest: AS_TEXT}]
 
-    later = Model("m", base_url=server.url, profile={"converter": "not_needed_again"})
+    later = Model("m", base_url=server.url, profile={"media_converter": "not_needed_again"})
     assert later.prepare(episode.messages).body["messages"][0]["content"] == sent[0]
 
 

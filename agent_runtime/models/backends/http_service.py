@@ -14,7 +14,7 @@ from agent_runtime.models.backends.prompt_ids import fetch_token_count
 from agent_runtime.models.body_fields import BodyFields
 from agent_runtime.models.fleet import Fleet
 from agent_runtime.models.parameter_warnings import Warn
-from agent_runtime.models.params import SAMPLING
+from agent_runtime.models.params import SAMPLING, forces_call
 from agent_runtime.models.settings import ModelSettings
 from agent_runtime.models.template_cache import TemplateCache
 from agent_runtime.models.throttle import RateLimits
@@ -85,10 +85,16 @@ class HttpService(Service):
         settings = self.settings
         params = settings.params_for(request.params)
         native_tools = bool(request.tools) and not settings.dialect
-        changes = BodyFields(settings.profile, params, native_tools=native_tools).changes
+        fields = BodyFields(settings.profile, params, native_tools=native_tools)
+        changes = fields.changes
+        choice = params.get("tool_choice")
+        if request.tools and forces_call(choice):
+            kind = "required" if choice == "required" else "named"
+            if settings.dialect or not fields.allows(f"tool_choice:{kind}"):
+                changes["tool_choice"] = "it cannot be made to call a tool"
         return {
             name: changes[name]
-            for name in (*SAMPLING, "reasoning")
+            for name in (*SAMPLING, "reasoning", "tool_choice")
             if name in changes and name in params
         }
 

@@ -116,6 +116,11 @@ class ClientReader(Reader):
         known = (None, "message", "tool_result", "tool_use", *_PART_TYPES[self._protocol])
         if fields.get("type") in (*known, *_PDF_TYPES.values()):
             self.hints |= dict.fromkeys(key for key in unread if key not in _ECHOED)
+        match unread:
+            case {"citations": {"enabled": True}}:
+                self.needs["a document's citations"] = None
+            case {"prefix": True} | {"partial": True}:
+                self.needs["a reply that is to be continued"] = None
         return unread
 
     def reply(self, items: Sequence[Mapping[str, Any]]) -> Message:
@@ -130,8 +135,6 @@ class ClientReader(Reader):
         if self._protocol == "messages":
             contents = [item["content"] for item in items if isinstance(item.get("content"), list)]
             return [self._as_layout(block) for content in contents for block in content]
-        if any(item.get("phase") for item in items):
-            self.hints["phase"] = None
         if any("type" in item or "phase" in item for item in items):
             return [_as_output(item) for item in items]
         return None

@@ -15,6 +15,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message
 from agent_runtime.protocols.messages import TOOL_CHOICES
 from agent_runtime.protocols.reading import MISSHAPEN, paired
+from agent_runtime.protocols.serving import leftovers
 from agent_runtime.protocols.serving.history import ClientReader
 from agent_runtime.protocols.serving.items import (
     as_common_items,
@@ -39,18 +40,6 @@ _REFUSED = {
     "background": "the gateway keeps no responses to fetch later",
     "functions": "send them as tools",
 }
-# Without one of these, the reply would not be what was asked for. Any other field that is left
-# over is a hint.
-_NEEDS = (
-    "audio",
-    "container",
-    "logit_bias",
-    "logprobs",
-    "mcp_servers",
-    "prompt",
-    "top_logprobs",
-    "web_search_options",
-)
 # Claude Code's first system block. It is not meant for the model, and it changes with each
 # request, so it would spoil every cache.
 _ATTRIBUTION = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -64,6 +53,9 @@ class ClientRequest:
 
     Tools that are no functions can stay as they are only if `speaks_responses` is true of the
     model's name. `history_of` gives the items up to the end of a response. Raises UsageError.
+
+    Of what has no translation, `needs` can go only to a model that is asked as the client asks,
+    `settings` to any model of the client's protocol, and `hints` may be left out.
     """
 
     def __init__(
@@ -131,16 +123,12 @@ class ClientRequest:
 
         self.own = {name: value for name, value in body.items() if value != {}}
         self.has_unknown_parts = bool(reader.needs)
-        self.needs = [
-            *reader.needs,
-            *tool_needs,
-            *(name for name in (*_NEEDS, "tool_choice") if self.own.get(name)),
-        ]
-        self.hints = [
-            *reader.hints,
-            *tool_hints,
-            *(name for name, value in self.own.items() if value),
-        ]
+        self.needs = [*reader.needs, *tool_needs, *leftovers.features_in(self.own)]
+        fields = leftovers.names_in(self.own)
+        self.settings = leftovers.settings_among(fields, self.protocol)
+        of_parts = [*reader.hints, *tool_hints]
+        self.sets_cache_marks = "cache_control" in of_parts or bool(self.own.get("cache_control"))
+        self.hints = [*fields, *leftovers.worth_naming(of_parts)]
 
     def _read_history(self, body: Json, items: list[Any], reader: ClientReader) -> list[Message]:
         name = "input" if self.protocol == "responses" else "messages"
