@@ -76,9 +76,9 @@ class _Hunyuan(TaggedCalls):
 class _MiniCpm(TaggedCalls):
     """A value that holds markup or a line break is written as XML's CDATA."""
 
-    call_open = "<function name="
+    call_open = '<function name="'
     call_close = "</function>"
-    head = re.compile(r'"([^"<\n]++)">')
+    head = re.compile(r'([^"<\n]++)">')
     key = re.compile(r'<param name="([^"<\n]*+)">')
     value_close = "</param>"
 

@@ -223,7 +223,7 @@ class TextParser:
             return self._wait(start)
         self._state = TextParser._in_prose
         said, calls = recipients.read(text, self._tools, self._grammar.turn_ends, cut=self._is_cut)
-        if not calls:
+        if not calls or (self._is_answer and self._is_answer(text)):
             return start
         self._reading.say(said)
         self._reading.add_calls(calls[:MAX_CALLS], text)
