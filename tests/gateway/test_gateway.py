@@ -246,9 +246,7 @@ def test_the_command_serves_logs_records_and_stops(server, tmp_path, monkeypatch
     ) as process:
         try:
             url = process.stderr.readline().split(" at ")[1].split(",")[0]
-            data = json.dumps(
-                body_of("messages", "Private words", metadata={"user_id": "u"})
-            ).encode()
+            data = json.dumps(body_of("messages", "Private words", newer_field=1)).encode()
             request = urllib.request.Request(f"{url}/messages", data, {"x-api-key": "gate-secret"})
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
                 request

@@ -11,6 +11,7 @@ from agent_runtime.errors import FatalError, RetryableError
 from agent_runtime.events import Stop
 from agent_runtime.messages import Message, StopReason, Timing, ToolCall
 from agent_runtime.models.backends.base import TurnRequest
+from agent_runtime.models.backends.stopping import StoppingAssembler
 from agent_runtime.models.history import History
 from agent_runtime.models.request_template import RequestTemplate
 from agent_runtime.protocols.failures import REFUSED_STOPS
@@ -228,7 +229,8 @@ def new_assembler(
     relays: bool = False,
 ) -> Assembler:
     """The assembler for a reply to this request."""
-    return Assembler(
+    kind = StoppingAssembler if template.own_stops else Assembler
+    assembler = kind(
         template.dialect,
         template.tools_by_wire_name,
         starts_in_reasoning=history.starts_in_reasoning,
@@ -237,6 +239,9 @@ def new_assembler(
         is_answer=_any_json if template.expects_json else asked.is_answer,
         relays=relays,
     )
+    if isinstance(assembler, StoppingAssembler):
+        assembler.stop_at(template.own_stops)
+    return assembler
 
 
 def _any_json(text: str) -> bool:
