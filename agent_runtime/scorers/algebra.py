@@ -36,7 +36,7 @@ def math(episode: Episode) -> Score:
         return NO_ANSWER
     given = final_formula(episode.answer, question_of(task))
     if given is None:
-        return unreadable("the answer does not end on a formula")
+        return unreadable("the answer does not clearly end on one formula")
     try:
         outcomes = [compare_formulas(target, given) for target in targets]
     except ChildLimitError:

@@ -20,13 +20,18 @@ _CLOSING_REMARK = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_CLOSING_CHECK = re.compile(
+    r"(?:\n|(?<=[.!]) )(?:Indeed,|(?:Plugging|Substituting) (?:[a-z]+ )?back"
+    r"|(?:You|We) can (?:verify|check)|To (?:verify|check)\b)(?:[^.\n]|\.\d){0,300}+\.?\s*+\Z"
+)
 _CLOSING_REASON = re.compile(
-    r"(?:[\d$%], (?:since|because)|\d[^.:\n]{0,30} (?:in total|in all|altogether):)"
+    r"(?:(?:[$%]|\d(?: [a-z]{1,12}){0,3})(?:,| —) (?:since|because|as each|unlike|for example)"
+    r"|\d[^.:\n]{0,30} (?:in total|in all|altogether):)"
     r"(?=[^\n]{1,200}\Z)"
 )
 _CLAUSE_START = re.compile(
     r"[.!?:;]\s|[\n。]|\b(?:so|therefore|thus|hence|then|which|leaving|making|giving|equals|or)\b"
-    r"|\b(?:since|because|if|given)\b[^,.\n]{1,200},",
+    r"|\b(?:since|because|if|given|(?:dividing|multiplying) by)\b[^,.\n]{1,200},",
     re.IGNORECASE,
 )
 _CIRCUMSTANCE = re.compile(
@@ -40,6 +45,18 @@ _CIRCUMSTANCE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+(?=[A-Z*])|\s*\n\s*")
+_DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
+_INFERS = re.compile(r"\b(?:so|therefore|thus|hence)\b", re.IGNORECASE)
+_CONCLUDES = re.compile(
+    r"[=≈]|\*\*|\b(?:so|therefore|thus|hence|then|after|now|finally|total|altogether|in all"
+    r"|gives?|gets?|makes?|means|leaves|left|results?|answer|equals)\b",
+    re.IGNORECASE,
+)
+_SETS_OUT = re.compile(
+    r"[=:#]|\A\W*\d+\.\Z|\b(?:first|let|let's|step|if|starts?|initially)\b", re.IGNORECASE
+)
+_FILLING_WORDS = {"the", "how", "man", "muc", "wha", "doe", "did", "are", "wil", "has", "hav"}
 
 
 class Placed(Protocol):
@@ -64,16 +81,49 @@ def question_of(task: Task) -> str:
     return "\n".join(filter(None, texts))[-MAX_CHARS:]
 
 
-def without_closing_remarks(text: str) -> str:
+def without_closing_remarks(text: str, question: str) -> str:
     """The text without a last note, check, reason or offer, unless that gives the answer."""
     for _ in range(3):
         remark = _CLOSING_REMARK.search(text)
         if remark and re.search(r"\d", text[: remark.start()]) and not CORRECTION.search(remark[0]):
             text = text[: remark.start()].rstrip()
+    check = _CLOSING_CHECK.search(text)
+    if check and _DIGITS.search(text, 0, check.start()) and not CORRECTION.search(check[0]):
+        arrives_at = last_match(_DIGITS, check[0])
+        if arrives_at and arrives_at[0] in _DIGITS.findall(question):
+            text = text[: check.start()].rstrip()
     reason = _CLOSING_REASON.search(text)
     if reason and not re.search(r"[.!?] |\b(?:so|thus|therefore)\b", text[reason.end() :]):
         return text[: reason.end()]
     return text
+
+
+def competing_answer(text: str, question: str) -> str | None:
+    """An earlier sentence that is as likely to be the answer as the last one with a number.
+
+    In 'Ann is 24. Bob is 12.' nothing marks the last sentence as a conclusion. It is taken for one
+    only if it has more of the question's words than the sentence that opens or infers.
+    """
+    *earlier, last = [each for each in _SENTENCE_BREAK.split(text) if _DIGITS.search(each)] or [""]
+    if not earlier or _CONCLUDES.search(last) or CORRECTION.search(text):
+        return None
+    if not re.search(r"[A-Za-z]{2} .* ", last):  # a bare value, or words that are not known here
+        return None
+    inferring = [sentence for sentence in earlier if _INFERS.search(sentence)]
+    if not inferring and _SETS_OUT.search(earlier[0]):
+        return None
+    rival = inferring[-1] if inferring else earlier[0]
+    given = set(_DIGITS.findall(question))
+    new_numbers = [each for each in _DIGITS.findall(rival) if each not in given]
+    if not new_numbers or new_numbers[-1] == _DIGITS.findall(last)[-1]:
+        return None
+    asked = _stems(_SENTENCE_BREAK.split(question.strip())[-1].rpartition(", ")[2])
+    is_answer = len(asked & _stems(last)) > len(asked & _stems(rival))
+    return None if is_answer else rival
+
+
+def _stems(sentence: str) -> set[str]:
+    return set(re.findall(r"\b[a-z]{3}", sentence.lower())) - _FILLING_WORDS
 
 
 def last_clause(found: Sequence[P], text: str) -> list[P]:

@@ -5,7 +5,11 @@ from collections import deque
 from typing import NamedTuple
 
 from agent_runtime.scorers.characters import plain_characters
-from agent_runtime.scorers.conclusions import is_circumstance, without_closing_remarks
+from agent_runtime.scorers.conclusions import (
+    competing_answer,
+    is_circumstance,
+    without_closing_remarks,
+)
 from agent_runtime.scorers.numbers import ASIDES, FILLER, OPENING_NUMBER, final_number
 from agent_runtime.scorers.numerals import DIGITS, with_decimal_point
 from agent_runtime.scorers.statements import (
@@ -92,7 +96,9 @@ def final_formula(text: str, question: str = "") -> Formula | None:
     if found is None and (opening := OPENING_NUMBER.match(text)):
         found = opening[1]
     if found is None:
-        ending = without_closing_remarks(text[-MAX_CHARS:])
+        ending = without_closing_remarks(text[-MAX_CHARS:], question)
+        if competing_answer(ending, question):
+            return None
         found = _whole_formula(text) or _last_formula(ending, question)
     return _as_latex(found) if found else None
 

@@ -79,7 +79,8 @@ _DENIAL_BEFORE = re.compile(
     re.IGNORECASE,
 )
 _DENIAL_AFTER = re.compile(
-    r"[^.\n,;(]{0,30}?(?:\b(?:not|cannot|wrong|incorrect|false|ruled out|eliminated)\b|n't|错|不)"
+    r"[^.\n,;(]{0,30}?(?:\b(?:not|has no|cannot|wrong|incorrect|false|ruled out|eliminated"
+    r"|misconception|distractor)\b|n't|错|不)"
 )
 _CONTRAST = re.compile(
     r"\)?(?: (?:is|seems|looks) tempting|(?: at first)?, but\b(?! [^.]*\bnot\b))"
@@ -88,7 +89,10 @@ _BOLD_LABEL = re.compile(r"\*\*\(?[A-Z][).]")
 _VERB = re.compile(r" (?:is|are|was|would|can|cannot|does|has|seems|looks)(?:n't)?\b")
 _ANY_WORD = re.compile(r" (?!because|since|or\b|and\b)\w")
 _REJECTED = re.compile(r"\b(?:wrong|incorrect)\W*\Z")
-_DOUBT = re.compile(r"\b(?:not|no|never|neither|none|cannot|or|if|unsure|maybe)\b|n't|\?")
+_DOUBT = re.compile(
+    r"\b(?:not|no|never|neither|none|cannot|or|if|unsure|maybe|tempting|misconception)\b|n't|\?"
+    r"|\b(?:except|than|unlike)  "  # two spaces stand where the option's text was
+)
 _LABELLED_LINE = re.compile(
     r"(?!(?i:wrong|incorrect|not|eliminated?)\b)[^\s:]{0,20}: ?\(?([A-Z])\)?\.?"
 )

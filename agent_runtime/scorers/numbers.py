@@ -12,6 +12,7 @@ from agent_runtime.episodes.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.scorers.characters import plain_characters
 from agent_runtime.scorers.conclusions import (
+    competing_answer,
     last_clause,
     question_of,
     results_among,
@@ -147,7 +148,9 @@ def final_number(answer: str, question: str) -> Reading:
         return stated
     if opening := OPENING_NUMBER.match(answer):
         return _leading_number(opening[1])
-    text = _signed(plain_numbers(without_closing_remarks(answer[-MAX_CHARS:])))
+    text = _signed(plain_numbers(without_closing_remarks(answer[-MAX_CHARS:], question)))
+    if rival := competing_answer(text, question):
+        return Reading([], f"other numbers follow {quoted(rival)}, so the answer is unclear")
     is_bare = not re.search(r"[^\W\d]|\n", text.strip())
     return _leading_number(text.replace("**", "")) if is_bare else _last_number(text, question)
 

@@ -156,3 +156,13 @@ def test_a_tick_or_a_last_word_chooses():
 def test_numbered_options_are_named_by_their_own_numbers(target):
     options = {"1": "apple", "2": "pear", "3": "plum"}
     assert misjudged(choice, [("B", target, 1), ("C", target, 0)], options=options) == []
+
+
+def test_an_option_that_is_set_aside_is_not_chosen():
+    answers = [
+        "Option A is a common misconception. The hottest is Venus. It has thick clouds.",
+        "The hottest is Venus. Option A has no atmosphere.",
+        "Mercury is a tempting guess.",
+        "All of them except Mercury are hot.",
+    ]
+    assert read_anyway(choice, answers, "A", choices=["Mercury", "Venus", "Mars"]) == []

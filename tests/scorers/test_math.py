@@ -149,3 +149,7 @@ def test_conclusions_units_and_solved_inequalities():
     ]
     assert misjudged(math, [(answer, right, 1) for answer, right, _ in tries]) == []
     assert misjudged(math, [(answer, wrong, 0) for answer, _, wrong in tries]) == []
+
+
+def test_an_explanation_after_the_answer_is_not_taken_for_it():
+    assert read_anyway(math, ["The area is $9\\pi$. The radius is 3."], "3") == []

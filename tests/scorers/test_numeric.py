@@ -6,6 +6,7 @@ import pytest
 
 from agent_runtime import ScriptedModel, UsageError, run_batch_sync
 from agent_runtime.scorers import numeric
+from agent_runtime.scorers.numbers import final_number
 from tests.support.answered import answered, misjudged, read_anyway
 
 EIGHTEEN = {
@@ -265,3 +266,22 @@ def test_the_question_decides_what_shares_and_dozens_are(question, answer, targe
     episode.task["prompt"] = question
     given = numeric(episode)
     assert (None if given.unreadable else given.value) == score
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "read"),
+    [
+        ("How old is Ann?", "Ann is 24. Bob is 12.", None),
+        ("How old is Bob?", "Ann is 24. Bob is 12.", 12),
+        ("How old is Ann?", "Bob is 12. So she is 24.", 24),
+        ("What is its speed?", "The speed is 60 km/h. I divided 180 km by 3 hours.", None),
+        ("How many buses?", "130 / 40 = 3.25, so 4 buses. The last bus has 10 pupils.", None),
+        ("How many buses?", "You need 4 buses, because 3 would carry only 120 pupils.", 4),
+        ("How many legs?", "A spider has 8 legs, unlike insects, which have 6.", 8),
+        ("Solve 3x + 4 = 19.", "x = 5. Plugging back in, 3(5) + 4 = 19, as required.", 5),
+        ("Find g if it is s + 30.", "s = 40\nSubstituting this back, g = 40 + 30 = 70", 70),
+        ("What is the mean of 4, 8 and 12?", "Dividing by 3, the mean is 8.", 8),
+    ],
+)
+def test_an_explanation_after_the_answer_is_not_taken_for_it(question, answer, read):
+    assert final_number(answer, question).values == ([read] if read else [])
