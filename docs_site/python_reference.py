@@ -19,6 +19,7 @@ MODULES = (
     "agent_runtime_tools.citations",
     "agent_runtime_tools.corpus",
 )
+PROFILE = "agent_runtime.protocols.profile.Profile"  # users give its fields as a dict
 INTRODUCTION = """\
 This page lists every public name, by the module that you import it from. Options are keyword-only.
 Whatever is not on this page or elsewhere in the manual is internal, and may change."""
@@ -53,6 +54,9 @@ class PythonPage:
             blocks += [f"## {module}", ", ".join(map(link_to, items))]
             for item in items:
                 blocks += self._entry(item)
+        profile = source.find(PROFILE)
+        blocks += ["## Profile fields", markdown.paragraphs(self._text_of(profile))]
+        blocks += self._fields(source.members_of(profile), "")
         return markdown.page(blocks)
 
     def _entry(self, item: griffe.Object) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 from msgspec import Meta
 
-from agent_runtime.cli.model_flags import ModelFlags
+from agent_runtime.cli.model_flags import NOT_OFFERED, ModelFlags
 from agent_runtime.cli.terminal import emit, emit_json, run_async, say
 from agent_runtime.errors import OptionError
 from agent_runtime.support.declared_options import (
@@ -34,15 +34,19 @@ _Concurrency = Annotated[int, Meta(ge=1, le=100_000)]
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BenchOptions(Options):
     concurrency: list[int] | None = None
-    """How many conversations are in flight. Repeat it to measure several (default 1, 4 and 16)."""
+    """How many conversations run at once, up to 100,000. Repeat it to measure several (default 1, 4
+    and 16)."""
     conversations: Count | None = None
-    """Prompts, or episodes of --run, at each concurrency (default 4 times it, and at least 8)."""
+    """How many conversations to send at each concurrency (default 4 times the concurrency, and at
+    least 8)."""
     input_tokens: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None
-    """The rough length of a synthetic prompt (default 512). --max-tokens caps its reply (128)."""
+    """The rough length of a synthetic prompt in tokens (default 512). Its reply may have 128,
+    unless you give --max-tokens."""
     run: PathOption | None = None
     """Replay the requests of this stored run instead of synthetic prompts."""
     outage_wait: Positive = 120
-    """Seconds to wait for an endpoint that has gone down, before stopping."""
+    """Seconds to wait while no request succeeds, before giving up. A wrong key or name, or no
+    credit, ends the command at once."""
     json: bool = False
     """Print one JSON object for each request, and the tables to stderr."""
 
@@ -62,7 +66,18 @@ class BenchOptions(Options):
         return self.concurrency or CONCURRENCIES
 
 
-def bench(*, options: BenchOptions = BenchOptions(), model: ModelFlags = ModelFlags()) -> int:
+@dataclass(frozen=True, kw_only=True)
+class MeasuredModelFlags(ModelFlags):
+    """Only one model is measured, and its replies are neither priced nor kept."""
+
+    fallback: Annotated[list[str] | None, NOT_OFFERED] = None
+    prices: Annotated[str | None, NOT_OFFERED] = None
+    record_raw: Annotated[bool | None, NOT_OFFERED] = None
+
+
+def bench(
+    *, options: BenchOptions = BenchOptions(), model: MeasuredModelFlags = MeasuredModelFlags()
+) -> int:
     """Measure an endpoint's latency and throughput at several concurrencies."""
     from agent_runtime.probes.bench import Bench
 

@@ -1,8 +1,9 @@
 """`agent-runtime check`."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from agent_runtime.cli.model_flags import ModelFlags
+from agent_runtime.cli.model_flags import NOT_OFFERED, ModelFlags
 from agent_runtime.cli.terminal import emit, emit_json, plain, run_async
 
 if TYPE_CHECKING:
@@ -11,8 +12,22 @@ if TYPE_CHECKING:
 _LABELS = {"ok": "ok", "absent": "-", "warn": "warn", "fail": "FAIL"}
 
 
-def check(*, json: bool = False, model: ModelFlags = ModelFlags()) -> int:
-    """Try an endpoint with a few small requests: say what works, and how to fix what does not.
+@dataclass(frozen=True, kw_only=True)
+class CheckedModelFlags(ModelFlags):
+    """A check makes a few requests to one model, tries each once, and keeps no reply."""
+
+    fallback: Annotated[list[str] | None, NOT_OFFERED] = None
+    max_retries: Annotated[str | None, NOT_OFFERED] = None
+    requests_per_minute: Annotated[str | None, NOT_OFFERED] = None
+    tokens_per_minute: Annotated[str | None, NOT_OFFERED] = None
+    prices: Annotated[str | None, NOT_OFFERED] = None
+    record_tokens: Annotated[bool | None, NOT_OFFERED] = None
+    record_raw: Annotated[bool | None, NOT_OFFERED] = None
+    quiet: Annotated[bool, NOT_OFFERED] = False
+
+
+def check(*, json: bool = False, model: CheckedModelFlags = CheckedModelFlags()) -> int:
+    """Try a server with a few small requests, and say what works and how to fix what does not.
 
     Args:
         json: Print one JSON object for each replica.

@@ -61,7 +61,7 @@ _SPELLINGS = {
     "stop": _Spelling("stop", "Repeatable.", repeats=True),
     "provider_tools": _Spelling("provider_tools", "Repeatable.", repeats=True),
     "extra_body": _Spelling("extra_body", "", read=_json_object),
-    "extra_headers": _Spelling("header", "Repeatable, as 'Name: value'.", True, _headers),
+    "extra_headers": _Spelling("header", "Type 'Name: value'. Repeatable.", True, _headers),
     "prices": _Spelling("prices", "Type INPUT,OUTPUT[,CACHED[,CACHE_WRITE]].", read=_prices),
 }
 # Other users could read a key on a command line. The rest is for agent.toml or --extra-body.
@@ -77,7 +77,7 @@ def _help_texts(declaration: type) -> Iterator[tuple[str, str]]:
     for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
         match pair:
             case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                yield name, text
+                yield name, " ".join(text.split())
 
 
 def _placeholder(hint: Any) -> str | None:
@@ -108,7 +108,8 @@ def _flag_fields() -> Iterator[tuple[str, Any, None]]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Choice:
     model: str | None = None
-    """provider:name, a name from the config, any name with --base-url, or the keyless `local`."""
+    """The model, as provider:name, a name from the config, or any name with --base-url.
+    `local` runs a small one on this machine, without a key."""
     config: Path | None = None
     """An agent.toml with named models, tools and limits. Flags beat it."""
 
@@ -116,6 +117,11 @@ class _Choice:
 _OptionFlags: Any = dataclasses.make_dataclass(
     "_OptionFlags", _flag_fields(), bases=(_Choice,), frozen=True, kw_only=True
 )
+
+
+# For a flag that has no effect in some command. It is still taken there, so that the same model
+# flags can be given to every command.
+NOT_OFFERED = Parameter(show=False)
 
 
 @Parameter(name="*", group=Group("Model", sort_key=1))

@@ -3,13 +3,13 @@
 import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from agent_runtime.cli.batch_flags import ScoreFlags
 from agent_runtime.cli.jobs import run_job
-from agent_runtime.cli.model_flags import ModelFlags
+from agent_runtime.cli.model_flags import NOT_OFFERED, ModelFlags
 from agent_runtime.cli.progress import ProgressDisplay
 from agent_runtime.cli.selection_flags import SelectionFlags
 from agent_runtime.cli.signals import INTERRUPTED
@@ -26,13 +26,26 @@ class RescoringFlags(SelectionFlags, RescoringOptions):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class JudgeModelFlags(ModelFlags):
+    """A judge has no tools and no fallback, and only its verdict is kept."""
+
+    fallback: Annotated[list[str] | None, NOT_OFFERED] = None
+    dialect: Annotated[str | None, NOT_OFFERED] = None
+    tool_choice: Annotated[str | None, NOT_OFFERED] = None
+    record_tokens: Annotated[bool | None, NOT_OFFERED] = None
+    record_raw: Annotated[bool | None, NOT_OFFERED] = None
+    tokenizer: Annotated[str | None, NOT_OFFERED] = None
+    max_sequence_tokens: Annotated[str | None, NOT_OFFERED] = None
+
+
 def score(
     folder: Path,
     /,
     *,
     running: RescoringFlags = RescoringFlags(),
     scoring: ScoreFlags = ScoreFlags(),
-    model: ModelFlags = ModelFlags(),
+    model: JudgeModelFlags = JudgeModelFlags(),
 ) -> int:
     """Score a stored run, without calling the agent again. The model's flags are for the judge.
 

@@ -47,13 +47,14 @@ _FOR_ONE_MODEL = (
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ServeOptions(Options):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8787
-    """The port; 0 takes a free one."""
+    """The port to listen on. With 0, a free one is taken and printed."""
     host: str = "127.0.0.1"
-    """The address to listen on. Any but loopback needs --client-key-env."""
+    """The address to listen on. Any but a loopback address needs --client-key-env."""
     client_key_env: str | None = None
-    """The variable with the key that clients must send. By default, one is made and printed."""
+    """The environment variable with the key that clients must send. Without it, the gateway makes a
+    key and prints it."""
     record: PathOption | None = None
-    """A run's folder, in which each conversation becomes an episode."""
+    """Record the traffic as a run in this folder, with an episode for each conversation."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

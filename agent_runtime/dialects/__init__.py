@@ -18,7 +18,10 @@ _DIALECTS: dict[str, Dialect] = {}
 
 
 def register_dialect(dialect: Dialect) -> None:
-    """Makes a dialect available by its name, and its markers unforgeable by tools."""
+    """Makes a dialect available under its `name`, in place of any other of that name.
+
+    From then on, its markers are escaped in tool results.
+    """
     if not (isinstance(dialect, Dialect) and isinstance(getattr(dialect, "name", None), str)):
         raise UsageError(
             "register_dialect takes an instance of a Dialect subclass that has a name, "
@@ -47,6 +50,7 @@ def registered_dialects() -> list[Dialect]:
 
 
 def get_dialect(name: str) -> Dialect:
+    """Gives the built-in or registered dialect of this name, or raises `UsageError`."""
     if not isinstance(name, str):
         raise UsageError(
             f"a dialect is chosen by its name, not by {name!r:.80}. "
@@ -60,9 +64,10 @@ def get_dialect(name: str) -> Dialect:
 def parse_reply(
     text: str, dialect: str = "hermes", *, tools: Iterable[ToolSpec | HasSpec] = ()
 ) -> Message:
-    """The assistant message that a model's text stands for.
+    """Reads a model's text into an assistant message, with its reasoning and its calls.
 
-    `tools` give types to untyped values, and have calls in other families' forms read too.
+    Pass the offered `tools`, as `Tool` or `ToolSpec` objects, to have their schemas decide the
+    types of bare values. Calls in other families' forms are then read too.
     """
     if not isinstance(text, str):
         raise UsageError(f"parse_reply takes a reply's text, not {text!r:.80}")

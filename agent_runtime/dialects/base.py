@@ -21,24 +21,28 @@ class CallSyntax(ABC):
     """
 
     call_open: ClassVar[str] = "<tool_call>"
+    """The marker that opens a block of one or more calls."""
     call_close: ClassVar[str] = "</tool_call>"
+    """The marker that closes a block of calls."""
     result_open: ClassVar[str] = "<tool_response>"
+    """The marker that starts a result. Reading stops if the model writes it after a call."""
     turn_end: ClassVar[str] = "<|im_end|>"
+    """The token that ends a turn. Reading stops if the model writes it after a call."""
 
     calls_end_themselves: ClassVar[bool] = False
     """Whether `read_calls` can tell a whole call from a cut one without `call_close`."""
 
     @property
     def block_ends(self) -> tuple[str, ...]:
-        """What can end a block: its own marker, or else the start of whatever follows it."""
+        """Internal. What can end a block: its own marker, or the start of what follows it."""
         ends = (self.call_close, self.call_open, self.result_open, self.turn_end)
         return tuple(filter(None, ends))
 
     def block_end(self, text: str, start: int) -> int | None:
-        """Where the block whose body begins at `start` ends, or None if it needs more text.
+        """Gives the index after the block whose body begins at `start`, or None if it is not whole.
 
-        More text must never change an answer once given. Override this if a value can hold
-        `call_close`.
+        Override this if a value can hold `call_close`. More text must never change an index once
+        given.
         """
         found = text.find(self.call_close, start)
         if found < 0:
@@ -47,7 +51,11 @@ class CallSyntax(ABC):
 
     @abstractmethod
     def read_calls(self, body: str, tools: Mapping[str, ToolSpec]) -> list[ToolCall]:
-        """The calls between a block's markers. A cut or unreadable one has None as arguments."""
+        """Reads the calls in the text between a block's markers. You must write this method.
+
+        `tools` maps the offered tools' names to their specs. It must not raise: a call that is cut
+        or unreadable gets None as its `arguments`.
+        """
 
 
 class CallForm(Struct, frozen=True):
@@ -79,55 +87,73 @@ def unwrapped_form(opener: str, syntax: CallSyntax, body: str = "") -> CallForm:
 
 
 class Dialect(CallSyntax):
-    """Subclass this and call `register_dialect` to add a model family."""
+    """How one model family writes reasoning, tool calls and results as text.
+
+    To add a family, subclass this, set `name`, write `render_system`, `render_reply`,
+    `render_results` and `read_calls`, and pass an instance to `register_dialect`. Every marker must
+    have two characters or more.
+    """
 
     name: ClassVar[str]
+    """The name that `dialect=` and `--dialect` take."""
 
     markers: ClassVar[tuple[str, ...]] = ()
     """Further text that a tool's result must not be able to forge."""
 
     think_open: ClassVar[str] = "<think>"
+    """The marker that opens reasoning."""
     think_close: ClassVar[str] = "</think>"
+    """The marker that closes reasoning."""
 
     bare_calls: ClassVar[str] = ""
-    """The first character of a reply that holds calls with no marker, if the family writes such."""
+    """Internal. The first character of a reply that holds calls with no marker, if any."""
 
     def call_forms(self) -> tuple[CallForm, ...]:
-        """The ways in which this family begins a block of calls."""
+        """Internal. The ways in which this family begins a block of calls."""
         return (CallForm(self.call_open, self),)
 
     @abstractmethod
     def render_system(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        """The system prompt with the tools described in it. `tools` is never empty."""
+        """Writes the system prompt with the tools described in it. You must write this method.
+
+        `system` may be empty, but `tools` never is.
+        """
 
     @abstractmethod
     def render_reply(self, message: Message) -> str:
-        """An assistant message as the model would write it, without the end-of-turn token."""
+        """Writes a reply as the model would have, without `turn_end`. You must write this method.
+
+        A call that could not be read has None as its `arguments`, and its text in `raw`.
+        """
 
     @abstractmethod
     def render_results(self, results: Sequence[Message]) -> str:
-        """All the results of one turn, as the text of one message."""
+        """Writes all the results of one turn as one message's text. You must write this method."""
 
     def render_opening(self, system: str, tools: Sequence[ToolSpec]) -> str:
-        """All that comes before a transcript's first other turn. Either argument may be empty."""
+        """Writes the start of a transcript, which is a system turn by default.
+
+        Either argument may be empty.
+        """
         text = self.render_system(system, tools) if tools else system
         return text and self.render_turn("system", text, "")
 
     def render_turn(self, role: str, text: str, previous: str) -> str:
-        """One turn between its control tokens.
+        """Writes one turn of a transcript between its control tokens, which are Qwen's by default.
 
-        The role of results is `tool`. `previous` is the role before, or empty after the opening.
+        The role of results is `tool`. `previous` is the role of the turn before, or empty after the
+        opening.
         """
         speaker = "user" if role == "tool" else role
         return f"<|im_start|>{speaker}\n{text}<|im_end|>\n"
 
     def turn_texts(self, group: Sequence[Message]) -> list[str]:
-        """The turns that a transcript makes of a message, or of one turn's results."""
+        """Internal. The turns that a transcript makes of a message, or of one turn's results."""
         plain = self.as_plain(group)
         return [plain.text + _placeholders(plain)]
 
     def transcript(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = ()) -> str:
-        """A whole conversation, with the reasoning of every turn."""
+        """Internal. A whole conversation, with the reasoning of every turn."""
         system, rest = split_system(messages)
         turns = [self.render_opening(system, tools)]
         previous = ""
@@ -138,7 +164,7 @@ class Dialect(CallSyntax):
         return "".join(turns)
 
     def as_plain(self, group: Sequence[Message]) -> Message:
-        """A message, or one turn's results, for a server that knows only plain text turns."""
+        """Internal. A message, or one turn's results, for a server that knows only plain text."""
         first = group[0]
         if first.role == "assistant":
             return Message("assistant", self.render_reply(first))

@@ -44,10 +44,12 @@ class _Form(Struct, frozen=True):
 
 
 class ChatTemplate:
-    """A model's chat template.
+    """A model's own Jinja chat template, applied as `transformers` does. It needs the `train`
+    extra.
 
-    `tool_text` is a second template for conversations with tools, and `source` names the template
-    in errors.
+    `text` is the template, and `tool_text` a second one for conversations with tools. `tokens` maps
+    names such as `bos_token` to their text, and `source` names the template in errors. A template
+    that takes content only as a list of parts raises `UsageError`.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class ChatTemplate:
         source: str = "given",
     ) -> None:
         self.text: str = checked_value("text", text, str)
+        """The template's Jinja source."""
         self._tool_text = checked_value("tool_text", tool_text, str) or text
         self._source = source
         given_tokens = checked_value("tokens", tokens, dict[str, Any] | None) or {}
@@ -72,26 +75,33 @@ class ChatTemplate:
         call_form = self._probe_calls()
         self._shows_calls = call_form is not None
         reasoning_form = self._probe_reasoning(call_form or _Form())
-        self.shows_reasoning = reasoning_form is not None
+        self.shows_reasoning: bool = reasoning_form is not None
+        """Whether the template has a place for a reply's reasoning."""
         self._form = reasoning_form or call_form or _Form()
         self._shows_parallel_calls = self._probe_parallel_calls()
         self.bos_token = self._probe_bos_token()
+        """Internal. The token that a server may add before the prompt."""
         self.eos_token = self._tokens["eos_token"]
+        """Internal. The tokenizer's own end token."""
 
     @classmethod
     def load(cls, source: str | Path) -> Self:
-        """From a .jinja file, a model's folder, a tokenizer_config.json or a Hugging Face id."""
+        """Reads a template of up to 16 MiB.
+
+        `source` is a `.jinja` file, a `tokenizer_config.json`, a model's folder or its Hugging Face
+        name.
+        """
         text, tool_text, tokens = read_template(str(source))
         return cls(text, tool_text=tool_text, tokens=tokens, source=str(source))
 
     @property
     def shows_tools(self) -> bool:
-        """Whether it describes the tools that it is given."""
+        """Whether the template describes the tools that it is given."""
         return self._shows_tools
 
     @property
     def shows_calls(self) -> bool:
-        """Whether it renders an assistant's calls and their results."""
+        """Whether the template writes calls and their results."""
         return self._shows_calls
 
     def render(
@@ -102,7 +112,13 @@ class ChatTemplate:
         add_generation_prompt: bool = True,
         **variables: Any,
     ) -> str:
-        """The prompt. `variables`, such as `enable_thinking`, go to the template."""
+        """Writes the prompt for `Message` objects or dicts.
+
+        `variables`, such as `enable_thinking`, go to the template. The arguments of a call that
+        could not be read are shown as `{}`. Raises `UsageError` for images and PDFs, for calls that
+        the template would leave out, and if the template fails. The sandbox fails a template that
+        changes a list, as llama.cpp's copies of Kimi K2's do on a call.
+        """
         if isinstance(messages, str) or not isinstance(messages, Sequence):
             raise UsageError(f"a chat template renders a list of messages, not {messages!r:.80}")
         history = [message for message in messages if isinstance(message, Message)]
@@ -118,10 +134,9 @@ class ChatTemplate:
         tools: Sequence[ToolSpec],
         variables: Json,
     ) -> list[Change]:
-        """What `render` gives for the messages before each of `ends`, which are places of replies.
+        """Internal. What `render` gives before each of `ends`, which are places of replies.
 
         With most templates, all of them together take time in proportion to the messages.
-        It is for exports, and not public.
         """
         from agent_runtime.dialects.growing_prompt import GrowingPrompt  # it needs jinja2
 

@@ -21,13 +21,19 @@ from agent_runtime.tools.tool import ToolLike, as_tools
 
 
 class Model:
-    """A model named `provider:name` or `local`, or by any name with a `base_url`.
+    """A language model: where it is served, how to ask it, and how hard to try.
 
-    docs/models.md describes every option.
+    `name` is `provider:name`, `local`, or with a `base_url` the name that the server knows.
+    `fallbacks` are models, or their names, that are asked in order when this one fails. Each option
+    below is also a key of a model's table in agent.toml, except for `client`. A wrong option raises
+    `UsageError`.
+
+    One object can serve any number of episodes at once. It cannot be changed, and has nothing to
+    close.
     """
 
     live: LiveModel
-    """The runtime's side of this model. It is not for users."""
+    """Internal. The runtime's side of this model."""
 
     def __init__(
         self, name: str, *, fallbacks: Sequence["Model | str"] = (), **options: Unpack[ModelOptions]
@@ -37,7 +43,7 @@ class Model:
 
     @property
     def name(self) -> str:
-        """The name that turns record."""
+        """The name under which turns record the model, such as `openai:gpt-5.5`."""
         return self.live.name
 
     async def generate(
@@ -48,9 +54,12 @@ class Model:
         affinity: str | None = None,
         **params: Unpack[Params],
     ) -> Message:
-        """Asks for one turn, with retries, and runs none of its calls.
+        """Asks for one turn, with retries, and returns the reply without running its calls.
 
-        Requests with the same `affinity` go to the same replica.
+        `messages` is text, a list of text, `Image`s and `Document`s, or a list of `Message`s or of
+        dicts in any protocol's form. Requests with the same `affinity` go to the same replica.
+        `params` beat the model's, and None takes back one that the model set. Raises `ModelError`
+        if no reply comes.
         """
         conversation = Conversation(
             self.live,
@@ -71,13 +80,17 @@ class Model:
         affinity: str | None = None,
         **params: Unpack[Params],
     ) -> Message:
-        """Like `generate`, but it blocks."""
+        """Like `generate`, for code that is not async."""
         return run_sync(self.generate(messages, tools=tools, affinity=affinity, **params))
 
     def prepare(
         self, messages: Prompt, *, tools: Iterable[ToolLike] = (), **params: Unpack[Params]
     ) -> PreparedRequest:
-        """What `generate` would send to the first replica. It sends nothing, and needs no key."""
+        """Shows the request that `generate` would send, without sending it or needing a key.
+
+        With a `client`, this is the request before the client rewrites it. The clients of Bedrock,
+        Vertex and Azure then move the model's name into the URL.
+        """
         specs = [tool.spec for tool in as_tools(tools)]
         request = TurnRequest(specs, check_request_params(params, "prepare"))
         history: Sequence[Message] = as_messages(messages)

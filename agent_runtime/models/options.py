@@ -61,39 +61,51 @@ class ModelOptions(Params, total=False):
     """The keywords of `Model`: its own options, and defaults for every request's parameters."""
 
     base_url: Annotated[BaseUrl | None, ReadWith(_read_base_url)]
-    """An endpoint such as http://localhost:8000/v1. Several make a fleet."""
+    """The server's address, such as `http://localhost:8000/v1`, if it is not the provider's usual
+    one. Give several to spread episodes over replicas of the model."""
     api_key_env: str | None
-    """The name of the variable that holds the key."""
+    """The environment variable that holds the key, if it is not the provider's usual one. A
+    variable that you name must be set."""
     client: Any
-    """An async client of the openai or anthropic package, with its own address and key."""
+    """An async client of the `openai` or `anthropic` package, such as Bedrock's or Vertex's. It
+    brings its own address and credentials, so `api_key` is not used."""
     protocol: ProtocolName | None
-    """chat, responses, messages or completions, if not the provider's own."""
+    """The API to speak: `chat`, `responses`, `messages` or `completions`. The default is the
+    provider's own, or else `chat`."""
     dialect: Annotated[str | Dialect | None, ReadWith(_read_dialect)]
-    """Describe tools in the prompt and read calls from the text: hermes, qwen_xml, glm, kimi…"""
+    """Describe the tools in the prompt and read calls from the text, in a model family's form such
+    as `hermes` or `qwen_xml`. Use it if the server has no tool support. An empty name switches a
+    model's default dialect off."""
     chat_template: Annotated[str | os.PathLike[str] | None, ReadWith(_read_source)]
-    """For protocol completions: a .jinja file, a model's folder or its Hugging Face name."""
+    """The template that writes the prompt on protocol `completions`: a `.jinja` file, a model's
+    folder or its Hugging Face name. The default is the tokenizer's, or else the model's name."""
     tokenizer: Annotated[str | os.PathLike[str] | None, ReadWith(_read_source)]
-    """Send token ids, and keep the sampled ones: the model's folder or its Hugging Face name."""
+    """The model's folder or Hugging Face name. With it, the server is sent token ids, and the
+    sampled ids and their logprobs are kept for training."""
     max_sequence_tokens: Count | None
-    """With a tokenizer: the most ids in a prompt and its reply together."""
+    """With a tokenizer, the most token ids in a prompt and its reply together. A reply is cut
+    there. It is a hard limit, and unlike an agent's context window it starts no summary."""
     stream: bool
-    """Stream replies (the default)."""
+    """Whether to ask for streamed replies, which is the default."""
     max_retries: CountFromZero
-    """Retries for one turn (default 8)."""
+    """How often to try a turn again after a passing failure (default 8)."""
     timeouts: Annotated[Mapping[str, float] | None, _table_of(Timeouts)]
-    """Seconds for one attempt: connect, first_token, idle and total."""
+    """The seconds that one attempt may take, under the keys `connect` (default 20), `first_token`
+    (600), `idle` (300) and `total` (3600)."""
     requests_per_minute: Positive | None
-    """A cap on the rate of requests."""
+    """The most requests to send in a minute, over all replicas."""
     tokens_per_minute: Positive | None
-    """A cap on the rate of input and output tokens."""
+    """The most input and output tokens to use in a minute, over all replicas."""
     prices: Annotated[Mapping[str, float] | None, _table_of(Prices)]
-    """US dollars for a million tokens."""
+    """US dollars for a million tokens: `input` and `output`, and optionally `cached` and
+    `cache_write`. They replace the listed prices."""
     profile: Annotated[Mapping[str, Any] | None, ReadWith(read_private_table)]
-    """Fields that replace those of the provider's profile."""
+    """Replaces rules that the runtime has for this provider or model. Its keys are listed under
+    Profile fields, at the end of the reference."""
     record_tokens: bool
-    """Keep token ids and logprobs (vLLM, SGLang, llama.cpp)."""
+    """Ask vLLM, SGLang or llama.cpp for each reply's token ids and logprobs, and keep them."""
     record_raw: bool
-    """Keep each reply as the provider sent it."""
+    """Keep each reply as the server sent it, in the turn's `raw_reply`."""
 
 
 # What a model's table in agent.toml may hold.

@@ -62,41 +62,45 @@ def _read_headers(value: object, name: str) -> object:
 
 
 class Params(TypedDict, total=False):
-    """A request's parameters beat the model's, which beat the profile's.
+    """The parameters of a request. A request's beat the model's, which beat the profile's.
 
     None takes back what the model set.
     """
 
     temperature: Annotated[float, Meta(ge=0)] | None
-    """Sampling temperature."""
+    """How randomly to sample, from 0 up. The default is the server's."""
     top_p: Annotated[float, Meta(ge=0, le=1)] | None
-    """Nucleus sampling's share."""
+    """Sample only from the likeliest tokens that make up this share, from 0 to 1."""
     top_k: int | None
-    """Sample from this many of the likeliest tokens."""
+    """Sample only from this many of the likeliest tokens."""
     max_tokens: Count | None
     """The most tokens in one reply."""
     seed: int | None
-    """Sampling seed."""
+    """A seed for sampling, where the provider takes one."""
     stop: Annotated[str | list[str] | None, ReadWith(_read_texts)]
-    """Text that ends a reply."""
+    """Text that ends a reply, and is left out of it."""
     presence_penalty: float | None
-    """Discourages tokens that have appeared."""
+    """Makes tokens that have already appeared less likely."""
     frequency_penalty: float | None
-    """Discourages tokens by how often they have appeared."""
+    """Makes tokens less likely the more often they have appeared."""
     reasoning: Annotated[Reasoning | None, ReadWith(_read_reasoning)]
-    """off, on, minimal, low, medium, high, xhigh, max, or a budget in tokens."""
+    """How much the model reasons: `off`, `on`, an effort (`minimal`, `low`, `medium`, `high`,
+    `xhigh`, `max`) or a budget in tokens. The default is the model's own."""
     tool_choice: str | None
-    """auto, none, required or a tool's name."""
+    """Whether the model calls a tool: `auto`, `none`, `required` or a tool's name. In an episode, a
+    call is forced on the first turn only."""
     parallel_tool_calls: bool | None
-    """False asks for one call a turn."""
+    """False asks for at most one call in a turn."""
     provider_tools: Annotated[str | list[str] | None, ReadWith(_read_texts)]
-    """The provider's own tools to offer beside yours: web_search, code_execution or web_fetch."""
+    """Tools that the provider runs itself, to offer beside yours: `web_search`, `code_execution` or
+    `web_fetch`."""
     extra_body: Annotated[dict[str, Any], ReadWith(read_private_table)]
-    """A JSON object to merge into each request."""
+    """A JSON object to merge into each request's body. A null at its top level removes a field. Its
+    `tools` are added to yours, or add fields to the tool of the same name."""
     extra_headers: Annotated[dict[str, str | None], ReadWith(_read_headers)]
-    """Further headers for each request."""
+    """Further HTTP headers for each request."""
     api_key: Annotated[str | None, ReadWith(_read_key)]
-    """The key itself. It beats the variable."""
+    """The key itself, which beats the environment variable."""
 
 
 SECRET_PARAMS = ("api_key", "extra_headers")

@@ -54,7 +54,7 @@ class RequestTemplate:
         protocol = self.profile.protocol
         if protocol == "completions" and tools and not self.dialect:
             raise UsageError(
-                "protocol completions needs a dialect to read calls in, such as hermes"
+                "protocol completions has no tool calls of its own: give a dialect, such as hermes"
             )
 
         native_names = [] if self.dialect else [tool.name for tool in tools]

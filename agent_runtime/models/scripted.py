@@ -2,12 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
 
-from agent_runtime.dialects import Dialect
 from agent_runtime.errors import FatalError, UsageError
 from agent_runtime.messages import CHARS_PER_TOKEN, Message, ToolCall
 from agent_runtime.models.backends.http_service import HttpService
@@ -23,11 +22,13 @@ Script = Sequence[Line] | Callable[[Sequence[Message]], Line | Awaitable[Line]]
 
 
 class ScriptedModel(Model):
-    """Replies with the script's nth line on a conversation's nth turn.
+    """A model for tests, which gives the script's nth line on a conversation's nth turn.
 
-    A line is text, a call, a list of calls, a message, or a `ModelError` to raise. The script may
-    also be a function of the messages that returns a line. A reply takes the same path as a real
-    one, and reports a token for every four characters. Further `options` are `Model`'s.
+    A line is text, a `ToolCall`, a list of calls, a `Message`, or a `ModelError` to raise. The
+    script may also be a function, sync or async, that takes the messages and returns a line. A
+    reply takes the same path as a real one, and reports a token for every four characters.
+
+    `options` are those of `Model`, except that the protocol is always `chat`.
     """
 
     def __init__(
@@ -35,8 +36,6 @@ class ScriptedModel(Model):
         script: Script,
         *,
         name: str = "scripted",
-        dialect: str | Dialect | None = None,
-        prices: Mapping[str, float] | None = None,
         max_retries: int = 0,
         **options: Any,
     ) -> None:
@@ -50,7 +49,7 @@ class ScriptedModel(Model):
             )
         else:
             check_function("a script", script, "messages")
-        options |= {"dialect": dialect, "prices": prices, "max_retries": max_retries}
+        options["max_retries"] = max_retries
         fallbacks = read_fallbacks(options.pop("fallbacks", ()))
         settings = ModelSettings.read(name, options | {"protocol": "chat"}, in_process=True)
         make_service = functools.partial(HttpService, transport=_ScriptedTransport(script))

@@ -224,7 +224,9 @@ def _params_in(options: Mapping[str, Any]) -> Params:
 
 def _for_token_ids(profile: Profile) -> Profile:
     if profile.protocol != "completions":
-        raise UsageError(f"a tokenizer is for protocol completions, not for {profile.protocol}")
+        raise UsageError(
+            f"a tokenizer needs protocol completions, not {profile.protocol}: leave protocol out"
+        )
     if profile.transport == "local":
         raise UsageError("a local model takes no token ids; serve it, or use a FunctionModel")
     # A trainer must know the temperature, and a server's own default may be any.

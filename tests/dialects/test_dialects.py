@@ -13,7 +13,6 @@ from agent_runtime.dialects.markers import neutralise
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Image, Message, Text, ToolCall, ToolSpec
 from agent_runtime.support.json_repair import read_call
-from tests.support.paths import ROOT
 
 NAMES = [dialect.name for dialect in BUILT_IN]
 TAGGED = ["qwen_xml", "glm", "deepseek_dsml", "deepseek_dsml_v4", "deepseek_dsml_v32"]
@@ -385,15 +384,6 @@ def test_a_tool_types_values_as_its_spec_does():
     )
     read = [parse_reply(text, "glm", tools=tools).tool_calls[0].arguments for tools in ([tool], [])]
     assert read == [{"text": "5"}, {"text": 5}]
-
-
-@pytest.mark.parametrize("public", [Dialect, dialects.ChatTemplate])
-def test_the_docs_describe_every_public_attribute(public):
-    pages = [ROOT / "docs" / name for name in ("dialects.md",)]
-    text = "".join(page.read_text("utf-8") for page in pages)
-    names = [name for name in dir(public) if not name.startswith("_")]
-    names = [name for name in names if "not public" not in (getattr(public, name).__doc__ or "")]
-    assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []
 
 
 @pytest.mark.parametrize("name", TAGGED)

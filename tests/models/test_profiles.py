@@ -7,7 +7,6 @@ import pytest
 
 from agent_runtime import Model, UsageError
 from agent_runtime.models.profiles import providers
-from agent_runtime.protocols.profile import Profile
 from tests.support.fake_server import chat
 from tests.support.paths import ROOT
 from tests.support.sdk_types import problems
@@ -419,11 +418,9 @@ def test_a_profile_can_be_overridden():
         Model("ollama:m", profile={"refuse": []})
 
 
-def test_every_provider_and_field_is_documented():
+def test_every_provider_is_documented():
     page = (ROOT / "docs/providers.md").read_text("utf-8")
-    assert [
-        name for name in (*Profile.__struct_fields__, *providers()) if f"`{name}`" not in page
-    ] == []
+    assert [name for name in providers() if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(("name", "kept"), [("vllm:m", ""), ("m", ""), ("deepseek:m", "\n")])

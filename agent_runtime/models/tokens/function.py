@@ -33,10 +33,16 @@ Generate = Callable[[list[int], Json], Awaitable[Sequence[Any]] | Sequence[Any]]
 
 
 class FunctionModel(Model):
-    """A model whose replies come from `generate(ids, params)`, with no server.
+    """A model whose replies come from your function, as a trainer's policy does.
 
-    The function returns the sampled ids, their logprobs, and "stop", "length" or "abort". It may
-    add the version of the weights as a fourth value. Further `options` are `Model`'s.
+    `generate(ids, params)` may be sync or async. It gets the prompt's token ids and the sampling
+    parameters, which include `max_tokens` and `stop_token_ids`. It returns the sampled ids, their
+    logprobs, and `"stop"`, `"length"` or `"abort"`. It may add the version of the weights as a
+    fourth value.
+
+    `tokenizer` is the model's folder or Hugging Face name. `logprobs_from` says whether the
+    logprobs are from `"before_temperature"` or `"after_temperature"`. `options` are those of
+    `Model`.
     """
 
     def __init__(
@@ -103,7 +109,7 @@ def _mistake(problem: str) -> FatalError:
 
 class _NoServer(Transport):
     async def post(self, request: Request) -> Response:
-        raise UsageError("a function takes no HTTP request")
+        raise UsageError("a FunctionModel has no server to send a request to")
 
 
 class _FunctionService(TokenService):

@@ -19,22 +19,27 @@ class Timeouts(Struct, frozen=True, kw_only=True):
     connect: Annotated[float, Meta(gt=0, le=86400)] = 20.0  # aiohttp cannot wait for ever
     """Seconds to connect (default 20)."""
     first_token: Positive = 600.0
-    """Seconds until the first output, or until a whole reply (default 600)."""
+    """Seconds to wait for the first output, or for all of a reply that is not streamed (default
+    600)."""
     idle: Positive = 300.0
-    """Seconds that a stream may stall (default 300)."""
+    """Seconds that a stream may be silent after its first output (default 300)."""
     total: Positive = 3600.0
-    """Seconds for one reply (default 3600)."""
+    """Seconds for one whole reply (default 3600)."""
 
 
 class PreparedRequest(Struct, frozen=True):
-    """A request as it would be sent, with keys masked."""
+    """A request as `Model.prepare` shows it, with keys masked."""
 
     url: str
+    """Where it would be posted."""
     headers: dict[str, str]
+    """Its HTTP headers."""
     content: bytes
+    """Its body, as the bytes that would be sent."""
 
     @property
     def body(self) -> dict[str, Any]:
+        """Its body, decoded from JSON."""
         body: dict[str, Any] = msgspec.json.decode(self.content)
         return body
 
