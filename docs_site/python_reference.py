@@ -19,6 +19,7 @@ MODULES = (
     "agent_runtime_tools.citations",
     "agent_runtime_tools.corpus",
 )
+MODEL = "agent_runtime.models.model.Model"
 PROFILE = "agent_runtime.protocols.profile.Profile"  # users give its fields as a dict
 INTRODUCTION = """\
 This page lists every public name, by the module that you import it from. Options are keyword-only.
@@ -79,6 +80,9 @@ class PythonPage:
             yield markdown.paragraphs(source.text_of(maker))
             yield from self._options(maker, link)
         members = source.members_of(cls)
+        if MODEL in (base.path for base in cls.mro()):  # or its parameters would be listed here
+            yield f"It has the attributes and methods of {link_to(source.find(MODEL))}."
+            return
         attributes = [member for member in members if member.is_attribute]
         if attributes and is_written:
             yield "It has these attributes:"
