@@ -21,44 +21,64 @@ from agent_runtime.training.exporter import Exporter
 from agent_runtime.training.files import JSON_LINES
 from agent_runtime.training.formats import FormatName
 from agent_runtime.training.formats.base import ExportFormat
-from agent_runtime.training.options import Mixing, Rendering, Selection
+from agent_runtime.training.options import (
+    Contents,
+    Mixing,
+    Overlap,
+    Rendering,
+    Selection,
+    Validation,
+)
 from agent_runtime.training.recipe import Output, read_recipe
 from agent_runtime.training.summary import summary
 
 REFUSALS_SHOWN = 10  # where a file lists them all
 
 
-@Parameter(name="*", group=Group("Student", sort_key=1), show_default=False)
-@dataclass(frozen=True, kw_only=True, eq=False)
-class RenderingFlags(Flags, Rendering):
-    """These fields say only how an option is typed, where that differs from Python."""
-
-    chat_template: Annotated[str | None, Parameter(alias="--template")] = None
-    tokenizer: str | None = None
-    chat_template_kwargs: str | None = None
-    first_turn: Annotated[bool, Parameter(negative="--no-first-turn")] = True
+# These classes say only how an option is typed, where that differs from Python.
 
 
-@Parameter(name="*", group=Group("Selection", sort_key=2), show_default=False)
+@Parameter(name="*", group=Group("Choosing episodes", sort_key=1), show_default=False)
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ChoiceFlags(Flags, Selection):
-    """These fields say only how an option is typed, where that differs from Python."""
-
     status: list[Status] | None = None
     min_score: BoundsFlag = None  # type: ignore[assignment]
     max_score: BoundsFlag = None  # type: ignore[assignment]
     where: list[str] | None = None
     filter: list[str] | None = None
-    mask: list[str] | None = None
-    rewrite: list[str] | None = None
+
+
+@Parameter(name="*", group=Group("Duplicates and benchmarks", sort_key=2), show_default=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class OverlapFlags(Flags, Overlap):
     decontaminate: list[str] | None = None
 
 
-@Parameter(name="*", group=Group("Mixing", sort_key=3), show_default=False)
+@Parameter(name="*", group=Group("Validation", sort_key=3), show_default=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ValidationFlags(Flags, Validation):
+    pass
+
+
+@Parameter(name="*", group=Group("What the rows hold", sort_key=4), show_default=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ContentsFlags(Flags, Contents):
+    mask: list[str] | None = None
+    rewrite: list[str] | None = None
+    first_turn: Annotated[bool, Parameter(negative="--no-first-turn")] = True
+
+
+@Parameter(name="*", group=Group("The student", sort_key=5), show_default=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RenderingFlags(Flags, Rendering):
+    tokenizer: str | None = None
+    chat_template: Annotated[str | None, Parameter(alias="--template")] = None
+    chat_template_kwargs: str | None = None
+
+
+@Parameter(name="*", group=Group("Mixing runs", sort_key=6), show_default=False)
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MixingFlags(Flags, Mixing):
-    """These fields say only how an option is typed, where that differs from Python."""
-
     cap: list[str] | None = None  # type: ignore[assignment]
     weight: list[str] | None = None  # type: ignore[assignment]
     column: list[str] | None = None
@@ -67,8 +87,6 @@ class MixingFlags(Flags, Mixing):
 @Parameter(name="*", show_default=False)
 @dataclass(frozen=True, kw_only=True, eq=False)
 class OutputFlags(Flags, Output):
-    """These fields say only how an option is typed, where that differs from Python."""
-
     format: FormatName = "episodes"
     out: str | None = None
     recipe: str | None = None
@@ -81,6 +99,9 @@ def export(
     quiet: bool = False,
     rendering: RenderingFlags = RenderingFlags(),
     selection: ChoiceFlags = ChoiceFlags(),
+    overlap: OverlapFlags = OverlapFlags(),
+    validation: ValidationFlags = ValidationFlags(),
+    contents: ContentsFlags = ContentsFlags(),
     mixing: MixingFlags = MixingFlags(),
 ) -> int:
     """Write runs as records, as training data or as tasks. A run may still be going.
@@ -90,7 +111,8 @@ def export(
         json: Print the report as JSON. It needs --out or --dry-run.
         quiet: Print no counts, only the episodes that were refused.
     """
-    given = output.given() | rendering.given() | selection.given() | mixing.given()
+    groups = (output, selection, overlap, validation, contents, rendering, mixing)
+    given = {name: value for group in groups for name, value in group.given().items()}
     recipe = read_recipe(runs or None, given)
     print_row = _row_printer()
     with contextlib.redirect_stdout(sys.stderr):  # what a user's function prints is no row

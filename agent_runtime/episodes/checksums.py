@@ -2,18 +2,20 @@
 
 A message can carry further copies of what it says: token ids, a provider's native data, raw text.
 None of them can be compared with the message, so an export writes a checksum beside them.
+Scores get one too, since they hold only for the last reply that the scorer saw.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from agent_runtime.episodes.episode import Episode
-from agent_runtime.episodes.wording import said
+from agent_runtime.episodes.wording import calls_of, said
 from agent_runtime.messages import Json, Message, ToolSpec
 
 CHECKSUM = "checksum"
+SCORE_CHECKSUM = "score_checksum"
 
 
 def has_copies(message: Message) -> bool:
@@ -37,6 +39,8 @@ def record_with_checksums(episode: Episode) -> Json:
     """The episode as it is written to a file, which may be edited and imported."""
     record = episode.to_record()
     _add_checksums(record, episode)
+    if episode.scores:
+        record[SCORE_CHECKSUM] = score_checksum(last_words(episode.messages), episode.scores)
     return record
 
 
@@ -53,6 +57,38 @@ def _add_checksums(record: Json, episode: Episode) -> None:
 def is_same_message(first: str, second: str) -> bool:
     """Whether two checksums are of equal messages, whatever came before them."""
     return first.partition("-")[0] == second.partition("-")[0]
+
+
+def last_words(messages: Sequence[Message]) -> object:
+    """The text and the calls of the last reply."""
+    replies = (message for message in reversed(messages) if message.role == "assistant")
+    return next(([reply.text, calls_of(reply)] for reply in replies), None)
+
+
+def score_checksum(reply: object, scores: Mapping[str, float | None]) -> str:
+    """`REPLY-SCORE-SCORE`: a digest of the reply that was scored, and one of each score."""
+    return "-".join(map(_digest, [reply, *scores.items()]))
+
+
+def stale_scores(checksum: str, reply: object, scores: Mapping[str, float | None]) -> set[str]:
+    """The scores that were left as they were exported, although the reply was edited."""
+    of_reply, *of_scores = checksum.split("-")
+    if of_reply == _digest(reply):
+        return set()
+    return {name for name, value in scores.items() if _digest((name, value)) in of_scores}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(_canonical(_as_tables_keep_it(value))).hexdigest()[:8]
+
+
+def _as_tables_keep_it(value: object) -> object:
+    """A table adds keys whose value is null, and jq writes 1.0 as 1. Neither is an edit."""
+    if isinstance(value, dict):
+        return {key: _as_tables_keep_it(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_as_tables_keep_it(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _canonical(value: object) -> bytes:

@@ -250,6 +250,7 @@ class Episode:
             data["state"] = state
         if self.lost_state:
             data["lost_state"] = self.lost_state
+            data["started_over"] = self._progress.lost_state[-1].starts_over
         if self.user_usage != Usage():
             data["user_usage"] = asdict(self.user_usage)
         return data

@@ -3,7 +3,7 @@
 from agent_runtime.training.export import export_run
 from agent_runtime.training.importers.importing import ImportResult, import_run
 from agent_runtime.training.redaction import redact
-from agent_runtime.training.rewriting import edited
+from agent_runtime.training.rewriting import rewrite_episode
 from agent_runtime.training.rollouts import Rollout, collect_rollouts, collect_rollouts_sync
 from agent_runtime.training.sequences import TokenSequence
 from agent_runtime.training.text_rewriting import rewrite_text
@@ -14,9 +14,9 @@ __all__ = [
     "TokenSequence",
     "collect_rollouts",
     "collect_rollouts_sync",
-    "edited",
     "export_run",
     "import_run",
     "redact",
+    "rewrite_episode",
     "rewrite_text",
 ]

@@ -16,7 +16,7 @@ from agent_runtime.tasks.fields import TASK_FIELDS
 from agent_runtime.tasks.files import read_rows
 from agent_runtime.tasks.reader import TaskReader
 from agent_runtime.tasks.scenario_files import scenario_files
-from agent_runtime.training.options import DEFAULT_NGRAM, Selection
+from agent_runtime.training.options import DEFAULT_NGRAM, Overlap
 from agent_runtime.training.samples import LeftOut
 
 SHORTEST_RUN = 5  # a benchmark's prompt of fewer words counts only as a whole message
@@ -27,18 +27,18 @@ _ASKING = ("prompt", "messages", "script")
 class Benchmarks:
     """The runs of words in the prompts of the files of `--decontaminate`."""
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, options: Overlap) -> None:
         self.digests: dict[str, str] = {}
-        self._length = selection.ngram or DEFAULT_NGRAM
+        self._length = options.ngram or DEFAULT_NGRAM
         self._shortest = min(self._length, SHORTEST_RUN)
         self._places: dict[int, str] = {}  # by the hash of a run of words
         self._lengths: dict[int, set[int]] = {}  # of the runs, by the hash of their first words
         fields: dict[str, str | None] = {name: None for name in TASK_FIELDS if name not in _ASKING}
-        if selection.prompt_field:
-            fields["prompt"] = selection.prompt_field
+        if options.prompt_field:
+            fields["prompt"] = options.prompt_field
         self._reader = TaskReader(fields)
-        for file in one_or_several(selection.decontaminate or ()):
-            self._add_file(file, selection.encoding)
+        for file in one_or_several(options.decontaminate or ()):
+            self._add_file(file, options.encoding)
 
     def check(self, episode: Episode) -> None:
         """Raises LeftOut if the episode or one of its sub-agents shares a run with a benchmark."""

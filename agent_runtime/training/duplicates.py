@@ -12,7 +12,7 @@ from msgspec import Struct
 from agent_runtime.episodes.episode import Episode
 from agent_runtime.episodes.wording import runs_of, said, texts, words_of
 from agent_runtime.support.options import import_extra
-from agent_runtime.training.options import Selection
+from agent_runtime.training.options import Overlap
 from agent_runtime.training.samples import LeftOut
 from agent_runtime.training.scratch import scratch_database
 
@@ -40,10 +40,10 @@ Assumption = Callable[["Duplicates"], None]
 class Duplicates:
     """Remembers kept episodes in a temporary database, so that memory does not grow with them."""
 
-    def __init__(self, selection: Selection) -> None:
-        self._is_wanted = bool(selection.dedupe or selection.near_duplicates)
-        self._similarity = selection.near_duplicates or 1.0
-        self._rensa = import_extra("rensa", "train") if selection.near_duplicates else None
+    def __init__(self, options: Overlap) -> None:
+        self._is_wanted = bool(options.dedupe or options.near_duplicates)
+        self._similarity = options.near_duplicates or 1.0
+        self._rensa = import_extra("rensa", "train") if options.near_duplicates else None
         self._width = _band_width(self._similarity)
         self._kept = scratch_database(_SCHEMA)
 
@@ -123,8 +123,8 @@ class Duplicates:
 class AssumedUnique(Duplicates):
     """A worker's, which cannot know what was kept. It finds no duplicate, and notes each call."""
 
-    def __init__(self, selection: Selection) -> None:
-        super().__init__(selection)
+    def __init__(self, options: Overlap) -> None:
+        super().__init__(options)
         self.assumptions: list[Assumption] = []
 
     def check_fingerprint(self, fingerprint: Fingerprint) -> None:

@@ -15,8 +15,8 @@ class _Decorator(Protocol[P]):
     def __call__(self, function: Callable[..., R]) -> _Function[P, R]: ...
 
 
-def keywords_of(options: Callable[P, object]) -> _Decorator[P]:
-    """For a function of a run and these options. It changes nothing when the code runs."""
+def with_keywords_of(options: Callable[P, object]) -> _Decorator[P]:
+    """As in runs/signatures.py, but for a function whose first argument can be left out."""
 
     def unchanged(function: Callable[..., R]) -> _Function[P, R]:
         return function

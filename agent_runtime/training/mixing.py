@@ -19,6 +19,11 @@ _SCHEMA = """CREATE TABLE waiting (
     source TEXT, split TEXT, start INTEGER, lot BLOB, place BLOB, is_drawn INTEGER DEFAULT 0)"""
 _DRAW = """UPDATE waiting SET is_drawn = 1
     WHERE rowid IN (SELECT rowid FROM waiting WHERE source = ? ORDER BY lot, rowid LIMIT ?)"""
+# A task's rollouts have the same lot. Part of a group would give its rollouts other advantages.
+_DRAW_GROUPS = """UPDATE waiting SET is_drawn = 1 WHERE source = ?1 AND lot IN (
+    SELECT lot FROM (SELECT lot, sum(count(*)) OVER (ORDER BY lot) AS total
+                     FROM waiting WHERE source = ?1 GROUP BY lot)
+    WHERE total <= ?2)"""
 
 
 class Mixer:
@@ -60,7 +65,7 @@ class Mixer:
     def mixed(self) -> Iterator[tuple[str, Written | Omitted]]:
         """All that was added, each with its split."""
         quotas = self._quotas()
-        self._sql.executemany(_DRAW, quotas.items())
+        self._sql.executemany(_DRAW_GROUPS if self._by_task else _DRAW, quotas.items())
         order = "place, rowid" if self._options.shuffle else "rowid"
         query = f"SELECT source, split, start, is_drawn FROM waiting ORDER BY {order}"
         for source, split, start, is_drawn in self._sql.execute(query):

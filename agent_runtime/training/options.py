@@ -122,38 +122,42 @@ Variables = Annotated[Mapping[str, Any] | str, ReadWith(_template_variables)]
 class Rendering(Options):
     """How the student is to see an episode."""
 
-    dialect: str | None = None
-    """Write tools and calls as text, as in hermes or glm. A template's own is detected."""
+    tokenizer: Source | None = None
+    """The folder or Hugging Face name of the student, which is the model that you will train. Its
+    `tokenizer.json` and its chat template are used."""
 
     chat_template: Source | None = None
-    """The student's chat template: a .jinja file, a model's folder or its Hugging Face name."""
-
-    tokenizer: Source | None = None
-    """The student's folder or Hugging Face name. Its chat template is the default."""
+    """Another chat template than the tokenizer's: a .jinja file, a model's folder or its Hugging
+    Face name. It is enough for the format `text`, but a bare .jinja file names no BOS token."""
 
     chat_template_kwargs: Variables | None = None
-    """A JSON object of variables for the template, such as {"enable_thinking": false}."""
+    """A JSON object of variables for the template, such as `{"enable_thinking": false}`. Run the
+    student with the same `chat_template_kwargs` in `--extra-body`."""
+
+    dialect: str | None = None
+    """Write tools and calls as text in this dialect, such as `hermes` or `glm`. A chat template's
+    dialect is detected, and `hermes` is used for a template that shows no calls."""
 
     student: str | None = None
-    """The name that the student will run under. It chooses a profile (default: the template's)."""
+    """The model name under which you will run the student, by default the template's. The name
+    chooses a profile, which can change how a tool's result is worded."""
 
     inline_reasoning: bool = False
-    """Write reasoning into the text, where the template or the format has no place for it."""
+    """Write reasoning as a think block before the reply's text. This applies to the format
+    `messages`, and to a template that has no place for reasoning."""
 
     drop_reasoning: bool = False
     """Leave all reasoning out."""
 
     escape_control_tokens: bool = False
-    """Write control tokens inside text as entities, instead of refusing the episode."""
+    """Escape a control token such as `<|im_end|>` inside a text, by writing its first character as
+    an HTML entity. Otherwise the episode is refused."""
 
     images: bool = False
-    """For sharegpt, swift and verl, keep images, as files beside the rows."""
+    """Keep images, as files beside the rows, in the formats `sharegpt`, `swift` and `verl`."""
 
     string_arguments: bool = False
-    """Write calls' arguments as JSON strings, as OpenAI does, instead of objects."""
-
-    first_turn: bool = True
-    """For preference, compare only the first turn that differs (the default), or all the rest."""
+    """Write each call's arguments as a JSON string instead of an object, as OpenAI requires."""
 
     @property
     def template_variables(self) -> Json:
@@ -162,86 +166,117 @@ class Rendering(Options):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Selection(SelectionOptions):
-    """Which episodes and turns to train on."""
-
-    status: Annotated[Status | Iterable[Status], _several(Status)] | None = None
-    """Only episodes with this status. Repeatable. Default: completed and limit; in episodes all."""
-
-    score: str | None = None
-    """The scorer that ranks and rewards episodes, if the run has several."""
+    """Which episodes to write."""
 
     min_score: BoundsOption = None
-    """The least score to keep: a number, for --score or every score, or NAME=NUMBER. Repeatable."""
+    """The lowest score to keep. A number holds for every score, or for the one that `--score`
+    names, and NAME=NUMBER (a mapping in Python) holds for one. Repeatable."""
 
     max_score: BoundsOption = None
-    """The highest score to keep, in the same forms."""
+    """The highest score to keep, in the same forms as `--min-score`."""
+
+    score: str | None = None
+    """The score that ranks the episodes and that the rows hold, if the run has several."""
 
     best: Count | None = None
-    """At most this many episodes (or pairs) for each task, the highest scores first."""
+    """Keep at most this many episodes or pairs of each task, those with the highest scores. Of
+    two with equal scores, the earlier is kept."""
 
-    min_margin: Annotated[float, Meta(ge=0)] | None = None
-    """For preference, the least difference between a pair's scores."""
+    status: Annotated[Status | Iterable[Status], _several(Status)] | None = None
+    """Keep only episodes with this status. The default is `completed` and `limit`, or every
+    status in the format `episodes`. Repeatable."""
 
     min_turns: Count | None = None
-    """Only episodes with at least this many model turns."""
+    """Keep only episodes with at least this many turns."""
 
     max_turns: Count | None = None
-    """Only episodes with at most this many model turns."""
+    """Keep only episodes with at most this many turns."""
 
     max_chars: Count | None = None
-    """Only episodes with at most this many characters of text, reasoning, arguments and results."""
+    """Keep only episodes with at most this many characters of text, reasoning, arguments and
+    results."""
 
     max_row_tokens: Count | None = None
-    """For tokens and rl, only episodes whose every row has at most this many tokens."""
+    """Keep only episodes whose every row has at most this many tokens, in the formats `tokens`
+    and `rl`."""
 
     max_tool_errors: CountFromZero | None = None
-    """Only episodes with at most this many error results."""
+    """Keep only episodes in which at most this many calls gave an error."""
 
     max_repairs: CountFromZero | None = None
-    """Only episodes with at most this many calls that were repaired or unusable."""
+    """Keep only episodes with at most this many calls that were repaired or unusable."""
+
+    keep_lost_state: bool = False
+    """Also train on episodes that went on without their state, under `--lost-state continue`."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Contents(Options):
+    """What is made of an episode that was selected."""
 
     mask: Annotated[MaskFunction | Iterable[MaskFunction] | None, ReadWith(_masks)] = None
-    """Turns that get no loss: FILE.py:FUNCTION, or a kind. Repeatable. The kinds are bad_calls,
-    rejected_answers and loops (the default), tool_errors, repaired_calls, partial_reasoning, none.
-    """
+    """The turns that are not trained: a FILE.py:FUNCTION, or a kind of turn. The default kinds are
+    `bad_calls`, `rejected_answers` and `loops`, and the others are `tool_errors`,
+    `repaired_calls`, `partial_reasoning` and `none`. Repeatable."""
 
     rewrite: Annotated[Rewrite | Iterable[Rewrite] | None, ReadWith(_rewrites)] = None
-    """Change each episode with FILE.py:FUNCTION, or with redact for keys and personal details.
-    Repeatable.
-    """
-
-    from_answers: bool = False
-    """For the formats of tasks, write the tasks that the episodes give as their typed answers."""
+    """Change each episode with a FILE.py:FUNCTION, or with `redact`, which replaces keys and
+    personal details. Repeatable."""
 
     subagents: bool = False
-    """Also write each sub-agent's conversation."""
+    """Also write the conversation of each finished sub-agent, with its caller's task and score. Its
+    errors, repairs and characters then count towards its caller's limits."""
+
+    from_answers: bool = False
+    """In the formats of tasks, write the new tasks that the episodes give as typed answers."""
+
+    min_margin: Annotated[float, Meta(ge=0)] | None = None
+    """In the format `preference`, the least difference between the two scores of a pair."""
+
+    first_turn: bool = True
+    """In the format `preference`, end both sides after the first turn that differs, which is the
+    default. Otherwise each side also holds all later turns and results."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Overlap(Options):
+    """Episodes that repeat each other, or a benchmark."""
 
     dedupe: bool = False
-    """Leave out an episode that says exactly what a kept one says."""
+    """Leave out an episode whose tools and messages equal those of one that was kept."""
 
     near_duplicates: Annotated[float, Meta(ge=0.3, le=1)] | None = None
-    """Leave out an episode at least this similar to a kept one, from 0.3 to 1; 0.8 is usual."""
+    """Leave out an episode that is at least this similar to one that was kept. The value is from
+    0.3 to 1, and 0.8 is usual."""
 
     decontaminate: Annotated[PathLike | Iterable[PathLike], _several(Source)] | None = None
-    """Leave out episodes that share a run of words with a prompt in this task file. Repeatable."""
+    """Leave out episodes that share a passage with a prompt of this benchmark's task file.
+    Repeatable."""
 
     ngram: Count | None = None
-    """The length of that run (default 13)."""
+    """The number of words in a row that `--decontaminate` counts as a passage (default 13)."""
 
     prompt_field: str | None = None
-    """The field of that file that holds the prompt, if not prompt, question, query or input."""
+    """The field of the benchmark that holds the prompt, if it is not `prompt`, `question`, `query`
+    or `input`."""
 
     encoding: str | None = None
-    """That file's encoding, such as cp1252, if it is not Unicode."""
+    """The encoding of the benchmark's file, such as cp1252, if it is not Unicode."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Validation(Options):
+    """Which tasks are held out."""
 
     validation: Annotated[float, Meta(gt=0, lt=1)] | None = None
-    """The share of tasks, such as 0.05, that go to a second file, NAME.validation.EXT."""
-
-    validation_seed: int | None = None
-    """Chooses those tasks (default 0)."""
+    """The share of the tasks, such as 0.05, that go to a second file, NAME.validation.EXT."""
 
     validation_by: str | None = None
-    """Keep tasks with the same value of this field, such as task.document, on the same side."""
+    """Keep tasks on the same side of the split if they have the same value of this field, such as
+    `task.document`."""
+
+    validation_seed: int | None = None
+    """Another number holds out other tasks (default 0)."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -249,19 +284,23 @@ class Mixing(Options):
     """How the rows of the runs are put together."""
 
     cap: BySource = None
-    """At most this many episodes from each run, or NAME=NUMBER for one run. Repeatable."""
+    """Keep at most this many episodes of each run, drawn at random. NAME=NUMBER (a mapping in
+    Python) caps one run. Repeatable."""
 
     weight: BySource = None
-    """Each run's share of the episodes, as NAME=NUMBER. Repeatable."""
+    """Each run's share of the episodes, as NAME=NUMBER (a mapping in Python). A bare number gives
+    all runs equal shares. Repeatable."""
 
     shuffle: bool = False
-    """Write the episodes in a random order."""
+    """Write the episodes in a random order. The rows of an episode stay together."""
 
     seed: int | None = None
-    """Decides that order, and which episodes a cap or a weight keeps (default 0)."""
+    """The seed for `--shuffle`, `--cap` and `--weight` (default 0). It does not change the
+    validation split."""
 
     column: Annotated[str | Iterable[str], _several(str)] | None = None
-    """Add a field to each row, such as source, model, task.level or NAME=FIELD. Repeatable."""
+    """Add a column to each row, as FIELD or NAME=FIELD. A field is `source` or anything that
+    `--where` can name, such as `model` or `task.level`. Repeatable."""
 
     @property
     def mixes(self) -> bool:
@@ -269,7 +308,7 @@ class Mixing(Options):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ExportOptions(Selection, Mixing, Rendering):
+class ExportOptions(Selection, Contents, Overlap, Validation, Mixing, Rendering):
     """All of an export's options, with the rules between them that hold in every format."""
 
     def __post_init__(self) -> None:

@@ -28,19 +28,20 @@ class Output(Options):
     """What is written, and where."""
 
     format: Annotated[FormatName, CHECKED_LATER] = "episodes"
-    """What a row holds (default: episodes)."""
+    """What a row holds. The default, `episodes`, is the whole record of an episode."""
 
     out: Annotated[PathLike | None, CHECKED_LATER] = None
-    """The file to write, instead of stdout. A report and a log of omissions go beside it."""
+    """The file to write. A report and a list of what was left out go beside it. Without it, the
+    command prints the rows."""
 
     card: bool = False
-    """Also write a README.md beside it, with which `datasets` loads the folder."""
+    """Also write a data set card, README.md, with which `datasets` loads the folder."""
 
     dry_run: bool = False
     """Give the counts and statistics, and write nothing."""
 
     workers: Count = 1
-    """Make the rows in this many processes. The files are the same as from one."""
+    """Make the rows in this many processes. The files are the same as from one process."""
 
     recipe: Annotated[PathLike | None, CHECKED_LATER] = None
     """A TOML file with the runs and any of these options, or an export's provenance file."""

@@ -41,7 +41,7 @@ BROKEN = "broken by a rewrite"
 _SAID_IN_A_TASK = ("prompt", "messages", "system", "script")
 
 
-def edited(
+def rewrite_episode(
     episode: Episode,
     *,
     messages: Iterable[Message] | None = None,
@@ -49,7 +49,11 @@ def edited(
     task: Mapping[str, Any] | None = None,
     metadata: Mapping[str, Any] | None = None,
 ) -> Episode:
-    """A copy of the episode with these parts replaced, for a rewrite to return."""
+    """Returns a copy of the episode with the given parts replaced, for a rewrite to return.
+
+    Use it to change the tools, the task or the metadata. A rewrite that changes only messages can
+    return their list instead.
+    """
     progress = copy.copy(episode.progress)
     progress.messages = list(episode.messages if messages is None else messages)
     progress.tools = tuple(episode.tools if tools is None else tools)
@@ -116,7 +120,7 @@ def _rewritten(progress: EpisodeProgress, rewrite: NamedFunction) -> EpisodeProg
         answering=_answering(progress),
     )
     # The episodes of a run share their tools.
-    episode = edited(Episode.of(progress), tools=copy.deepcopy(progress.tools))
+    episode = rewrite_episode(Episode.of(progress), tools=copy.deepcopy(progress.tools))
     new = _returned(rewrite, episode)
     if progress.task and new.task is not None:
         new.task = {"id": progress.task.get("id"), **new.task}
@@ -147,7 +151,7 @@ def _returned(rewrite: NamedFunction, episode: Episode) -> EpisodeProgress:
             raise error.__cause__ from None
         raise
     if isinstance(result, list | tuple):
-        result = edited(episode, messages=result)
+        result = rewrite_episode(episode, messages=result)
     if not isinstance(result, Episode):
         raise rewrite.fault(
             episode, f"returned {described(result)}, and not an episode or a list of messages"
@@ -158,7 +162,7 @@ def _returned(rewrite: NamedFunction, episode: Episode) -> EpisodeProgress:
         _check_types(result)
     except (ValueError, TypeError) as error:
         raise rewrite.fault(episode, f"returned what no episode can hold: {error}") from None
-    return edited(result).progress
+    return rewrite_episode(result).progress
 
 
 def _check_types(episode: Episode) -> None:

@@ -25,6 +25,7 @@ from agent_runtime.support.declared_options import Count, checked_value
 from agent_runtime.support.options import check_keys, suggestion
 from agent_runtime.training import outcomes
 from agent_runtime.training.formats.rl import Rl
+from agent_runtime.training.lost_state import WITHOUT_ITS_STATE, state_it_lacked
 from agent_runtime.training.options import ExportOptions
 from agent_runtime.training.samples import Counts, LeftOut
 from agent_runtime.training.sequences import TokenSequence
@@ -32,19 +33,25 @@ from agent_runtime.training.sequences import TokenSequence
 CONCURRENCY = 256  # a trainer's engine is built for many requests at once
 
 # Sampling until enough episodes pass, or from a recording, would bias the groups.
-_BATCH_OPTIONS = set(BatchOptions.names()) - {"rollouts", *SamplingOptions.names()}
+_BATCH_OPTIONS = set(BatchOptions.names()) - set(SamplingOptions.names())
 
 
 class Rollout(Struct, frozen=True, kw_only=True):
-    """One episode of a task. If it cannot be trained on, it has an `error` and nothing else."""
+    """One episode of a task, as `collect_rollouts` hands it to a trainer."""
 
     episode: Episode
+    """The whole record, with its `task`, `scores` and `messages`."""
     sequences: list[TokenSequence] = []
+    """The token ids to train on. Most episodes give one sequence."""
     reward: float | None = None
+    """The episode's only score, or the one that `reward=` names. It is None if nothing scores."""
     error: str | None = None
+    """Why the rollout cannot be trained on, if so. It then has no sequences and no reward, and you
+    should leave it out of its group's baseline."""
 
     @property
     def stop_reason(self) -> str | None:
+        """Why the episode ended, such as `answer` or `max_turns`."""
         return self.episode.stop_reason
 
 
@@ -52,47 +59,53 @@ async def collect_rollouts(
     agent: AgentSource,
     tasks: Tasks,
     *,
-    group_size: int = 1,
+    rollouts: int = 1,
     reward: str | None = None,
     out: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> list[Rollout]:
-    """Runs each task `group_size` times, and returns every rollout, task by task.
+    """Runs each task `rollouts` times, and returns the episodes as token ids with rewards.
 
-    `reward` names the score that is the reward, where there are several. Without `out` nothing is
-    kept. Further `options` are `run_batch`'s. Raises BatchStopped if some could not be run.
+    The list holds all rollouts of the first task, then those of the second, and so on. The agent's
+    model must be a `FunctionModel`, or have a `tokenizer` or `record_tokens`. `reward` names the
+    score that is the reward, if there are several. With `out`, the episodes are kept as a run in
+    that folder, and the same call resumes it.
+
+    The further `options` are those of `run_batch`, such as `score`, except those for quotas, replay
+    and providers' batch jobs. `concurrency` is 256 by default. In an outage the call waits for
+    `outage_wait` seconds, and then raises `BatchStopped`.
     """
-    with _batch_of(agent, tasks, group_size, out, options) as batch:
+    with _batch_of(agent, tasks, rollouts, out, options) as batch:
         for _ in batch.load():
             await asyncio.sleep(0)
-        return _rollouts(batch, await batch.run(), group_size, reward)
+        return _rollouts(batch, await batch.run(), rollouts, reward)
 
 
 def collect_rollouts_sync(
     agent: AgentSource,
     tasks: Tasks,
     *,
-    group_size: int = 1,
+    rollouts: int = 1,
     reward: str | None = None,
     out: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> list[Rollout]:
-    """`collect_rollouts`, from blocking code."""
-    with _batch_of(agent, tasks, group_size, out, options) as batch:
+    """`collect_rollouts` for code that is not async."""
+    with _batch_of(agent, tasks, rollouts, out, options) as batch:
         for _ in batch.load():  # here, as the user's iterable may belong to this thread
             pass
-        return _rollouts(batch, run_sync(batch.run()), group_size, reward)
+        return _rollouts(batch, run_sync(batch.run()), rollouts, reward)
 
 
 @contextlib.contextmanager
 def _batch_of(
-    agent: AgentSource, tasks: Tasks, group_size: int, out: object, given: dict[str, Any]
+    agent: AgentSource, tasks: Tasks, rollouts: int, out: object, given: dict[str, Any]
 ) -> Iterator[Batch]:
-    check_keys(given, {*_BATCH_OPTIONS, "group_size", "reward"}, "collect_rollouts")
+    check_keys(given, {*_BATCH_OPTIONS, "reward"}, "collect_rollouts")
     with contextlib.ExitStack() as stack:
         if out is None:
             out = stack.enter_context(tempfile.TemporaryDirectory(prefix="rollouts-"))
-        own = {"out": out, "rollouts": checked_value("group_size", group_size, Count)}
+        own = {"out": out, "rollouts": checked_value("rollouts", rollouts, Count)}
         options = BatchOptions.read({"concurrency": CONCURRENCY} | given | own, "collect_rollouts")
         batch = Batch(agent, TaskInput(tasks, options), options)
         stack.callback(batch.close)
@@ -155,6 +168,8 @@ def _why_unusable(episode: Episode, policy: str, score: str | None) -> str | Non
         return f"{episode.status}: {episode.error or episode.stop_reason}"
     if episode.progress.fallback_turns:
         return "a fallback wrote some of it, so its reward is not the policy's"
+    if lost := state_it_lacked(episode):
+        return f"{WITHOUT_ITS_STATE}: {lost}"
     if episode.model != policy:
         return f"its task names the model {episode.model}, which is not the policy"
     if score and episode.scores.get(score) is None:

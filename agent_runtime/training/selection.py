@@ -18,9 +18,10 @@ from agent_runtime.training.columns import SOURCE, Columns
 from agent_runtime.training.decontamination import Benchmarks
 from agent_runtime.training.formats.base import ExportFormat
 from agent_runtime.training.listing import Listed
+from agent_runtime.training.lost_state import WITHOUT_ITS_STATE, state_it_lacked
 from agent_runtime.training.outcomes import Omitted, Rollout
 from agent_runtime.training.redaction import redact, redacted_data, redacted_id
-from agent_runtime.training.rewriting import BROKEN, edited, rewritten
+from agent_runtime.training.rewriting import BROKEN, rewrite_episode, rewritten
 from agent_runtime.training.ruler import characters
 from agent_runtime.training.samples import LeftOut
 
@@ -81,10 +82,11 @@ class Intake:
             raise LeftOut(f"status {episode.status}", episode.error or episode.stop_reason or "")
         if self._format.is_training_data and listed.has_fallback:
             raise LeftOut(BY_A_FALLBACK)
+        self._check_state(episode)
         self.scores.check(episode)
         if self._selector.filters:
             # A filter may change what it is given, and the episodes of a run share their tools.
-            given = edited(episode, tools=copy.deepcopy(episode.tools))
+            given = rewrite_episode(episode, tools=copy.deepcopy(episode.tools))
             if function := self._selector.of(store).failed_filter(given):
                 raise LeftOut(f"fails {function}")
             episode = store.episode_unless_deleted(listed.number) or episode
@@ -92,6 +94,11 @@ class Intake:
         if self._options.rewrites:  # which may disguise a passage
             self.benchmarks.check(episode)
         return episode
+
+    def _check_state(self, episode: Episode) -> None:
+        needs_state = self._format.is_training_data and not self._options.keep_lost_state
+        if needs_state and (lost := state_it_lacked(episode)):
+            raise LeftOut(f"{WITHOUT_ITS_STATE}; --keep-lost-state keeps it", lost)
 
     def _unwritten(self, listed: Listed, why: LeftOut) -> Omitted:
         """What has not been through the rewrites must not be quoted beside the rows either."""

@@ -13,19 +13,27 @@ Kind = Literal["agent", "summary", "subagent"]
 
 
 class TokenSequence(Struct, kw_only=True):
-    """A first prompt, and all that followed it. The other lists run beside `response_ids`."""
+    """A first prompt and all that followed it, as the token ids that the policy saw and sampled."""
 
     prompt_ids: list[int]
+    """The first prompt."""
     response_ids: list[int] = []
+    """All that followed it: the policy's turns, and the results and messages between them."""
     response_mask: list[int] = []
-    """1 for an id that the policy sampled, and 0 for one that it was given."""
+    """For each of `response_ids`, 1 if the policy sampled it and 0 if it was given."""
     response_logprobs: list[float] = []
-    """0 where the mask is."""
+    """For each of `response_ids`, its logprob if the policy sampled it, and otherwise 0."""
     kind: Kind
+    """Whether this is the agent's conversation, a request for a summary, or a sub-agent's."""
     model: str | None
+    """The name of the model that sampled the ids."""
     temperature: float | None
+    """The temperature at which the ids were sampled, if it is known."""
     logprobs_from: LogprobsFrom | None
+    """Whether the logprobs are from before or after the temperature was applied, if it is known."""
     weight_versions: list[WeightSpan] | None = None
+    """Spans of `response_ids`, each with a `start`, an `end` and the `version` of the weights that
+    sampled it. It is None unless the server or the function names versions."""
 
 
 Placed = tuple[int, TokenSequence]  # with the number of messages before its first reply

@@ -46,11 +46,11 @@ _LONG_NUMBER = 10**8  # from here on, a number in JSON may be a card's or a tele
 
 
 def rewrite_text(episode: Episode, function: Edit) -> Episode:
-    """A copy of the episode in which every text has gone through `function`, for a rewrite.
+    """Returns a copy of the episode in which every text has gone through `function`.
 
-    That is the messages with their reasoning and arguments, the tools, summaries, the answer, the
-    task, the metadata, the state and the scorers' explanations. An export gives a rewrite each
-    sub-agent's episode in turn, so this leaves those alone.
+    It changes the messages with their reasoning and arguments, the tools, summaries, the answer,
+    the task, the metadata, the state and the scorers' explanations. The names of models stay.
+    Sub-agents stay too, because an export gives a rewrite each sub-agent's episode in turn.
     """
     return Episode.of(TextRewriter(function).conversation(episode.progress))
 

@@ -92,7 +92,7 @@ async def test_a_weight_update_in_mid_reply_loses_no_id(server, vocabulary, repl
 async def test_a_replica_that_fails_is_left_for_another(vocabulary, quick_retries):
     with FakeServer(refusal(500)) as bad, FakeServer(vllm(vocabulary.spell(ANSWER))) as good:
         agent = agent_at(good, vocabulary, base_url=[bad.url, good.url])
-        found = await collect_rollouts(agent, [{"prompt": "Add."}], group_size=4)
+        found = await collect_rollouts(agent, [{"prompt": "Add."}], rollouts=4)
     assert bad.requests
     assert [rollout.episode.answer for rollout in found] == ["3"] * 4
     assert len({seen.body["seed"] for seen in good.requests}) > 1

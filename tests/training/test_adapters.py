@@ -61,7 +61,7 @@ def test_a_failed_rollout_keeps_its_place_and_an_empty_one_is_trained(vocabulary
     [
         ("split", {}, "2 sequences"),
         ("right", {"temperature": 0.7}, "at 0.7"),
-        ("right", {"tools": [len]}, "ignores our mask"),
+        ("right", {"tools": [len]}, "ignores the mask"),
         ("right", {"reward_funcs": [episode_reward, len]}, "episode_reward alone"),
     ],
 )

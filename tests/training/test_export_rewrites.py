@@ -10,7 +10,7 @@ from agent_runtime.episodes.steps import ChildStep, End, View
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, Native, Setup, Timing, Tokens, ToolCall
 from agent_runtime.store.reader import StoreReader
-from agent_runtime.training import edited, export_run, import_run, rewrite_text
+from agent_runtime.training import export_run, import_run, rewrite_episode, rewrite_text
 from tests.support.stored_runs import DONE, TOOLS, Exported, reply, result, step, stored, user
 
 IDS = Tokens(prompt_ids=(1, 2), output_ids=(3,), logprobs=(-0.5,))
@@ -176,7 +176,7 @@ def test_tools_can_be_replaced_without_touching_the_next_episode(tmp_path):
 
     def rewrite(episode):
         episode.tools[0].parameters["required"].append(episode.id)
-        return edited(episode, tools=episode.tools[:1])
+        return rewrite_episode(episode, tools=episode.tools[:1])
 
     rows = Exported(run, "messages", rewrite=rewrite).rows
     required = [[tool["function"]["parameters"]["required"] for tool in r["tools"]] for r in rows]
@@ -323,7 +323,7 @@ def calls_renamed(episode):
 
 
 def tools_renamed(episode):
-    return edited(episode, tools=[replace(episode.tools[0], name="find")])
+    return rewrite_episode(episode, tools=[replace(episode.tools[0], name="find")])
 
 
 @pytest.mark.parametrize(
@@ -332,7 +332,7 @@ def tools_renamed(episode):
         (calls_renamed, [0, 1]),
         (tools_renamed, [0, 1]),
         ([calls_renamed, tools_renamed], [1, 1]),
-        (lambda episode: edited(episode, tools=[]), [1, 1]),
+        (lambda episode: rewrite_episode(episode, tools=[]), [1, 1]),
         ("redact", [0, 1]),  # which puts text where a number must be
     ],
 )

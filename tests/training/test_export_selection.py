@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from agent_runtime import Agent, ScriptedModel, run_batch, tool
 from agent_runtime.cli import _status_of
-from agent_runtime.episodes.steps import ChildStep, End
+from agent_runtime.episodes.steps import ChildStep, End, StateLost
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, ToolCall
 from agent_runtime.runs.forking import fork_run
+from agent_runtime.training import import_run
 from tests.conftest import needs_module
 from tests.support.stored_runs import DONE, Exported, read, reply, step, stored, user
 
@@ -135,6 +136,27 @@ def test_an_episode_in_which_a_fallback_answered_is_not_training_data(tmp_path, 
     run = stored(tmp_path, *({"steps": steps, "score": 1} for steps in episodes))
     assert Exported(run, format).report["left_out"] == {"a fallback model answered": 2}
     assert Exported(run, "episodes").report["kept"] == 2
+
+
+def test_an_episode_that_went_on_without_its_state_is_not_training_data(tmp_path):
+    call, answer = step("a")
+    lost = StateLost("the workspace")
+    child = [ChildStep("a", one, 0.0) for one in (user("Help"), lost, reply("B"), DONE)]
+    fork = {"id": "t@0", "metadata": {"fork": {"task": "t", "lost_state": True}}}
+    run = stored(
+        tmp_path,
+        [user(), call, answer, lost, reply("A")],
+        [user(), call, *child, answer, reply("A")],
+        {"steps": [user(), reply("A")], "task": fork},
+        [user(), lost, StateLost("the cart", starts_over=True), user(), reply("A")],
+    )
+    exported = Exported(run, "messages")
+    assert exported.episodes == ["e3"]
+    assert exported.left_out["e0"]["detail"] == "the workspace"
+    assert Exported(run, "messages", keep_lost_state=True).report["kept"] == 4
+    for format, options in {"episodes": {}, "atif": {"keep_lost_state": True}}.items():
+        back = import_run(Exported(run, format, **options).path, out=tmp_path / format / "run")
+        assert (back.imported, Exported(back.run.folder, "messages").report["kept"]) == (4, 1)
 
 
 @pytest.mark.parametrize("format", ["messages", "episodes"])

@@ -142,6 +142,18 @@ def test_a_shuffle_is_a_seeded_order_of_the_same_rows(teachers, export):
     assert "a" in sources(capped[20:])  # what is drawn does not come first
 
 
+@pytest.mark.parametrize(
+    ("options", "groups"), [({"cap": 8}, 4), ({"weight": {"a": 4, "b": 9}}, 8)]
+)
+def test_a_cap_or_a_weight_keeps_the_groups_of_rl_whole(tmp_path, export, options, groups):
+    runs = {
+        name: stored(tmp_path / name, *(solved(f"{name}{n // 3}", "Q") for n in range(18)))
+        for name in "ab"
+    }
+    sizes = Counter(row["task"] for row in export(runs, "rl", **options))
+    assert list(sizes.values()) == [3] * groups
+
+
 def test_a_shuffle_keeps_the_groups_of_rl_together(tmp_path, export):
     run = stored(tmp_path, *(solved(str(n // 3), f"Q{n // 3}") for n in range(18)))
     tasks = [row["task"] for row in export(run, "rl", shuffle=True)]

@@ -84,8 +84,40 @@ def test_the_answer_follows_the_reply(run, edited, format):
     assert (last.native, last.turn.tokens, last.turn.raw_text, last.turn.raw_reply) == (None,) * 4
 
 
-def test_a_score_does_not_pass_to_another_answer(run, edited):
-    assert edited(run, "episodes", saying("41")).scores == {}
+@pytest.mark.parametrize("format", [*RECORDS, "messages", "transcript", "swift", "sharegpt"])
+@pytest.mark.parametrize(("index", "values"), [(-1, []), (0, [1])])
+def test_a_score_holds_only_for_the_last_reply_that_was_scored(
+    tmp_path, edited, format, index, values
+):
+    steps = [user(), reply("First"), user(), reply("42"), End("completed", "answer", "42")]
+    run = stored(tmp_path, {"steps": steps, "score": 1})
+    assert list(edited(run, format, saying("41", index)).scores.values()) == values
+
+
+@pytest.mark.parametrize("format", [*RECORDS, "messages", "transcript", "swift", "sharegpt"])
+def test_a_score_does_not_pass_to_other_calls(tmp_path, edited, format):
+    steps = [user(), step("a", "Oslo")[0], End("completed", "tool_calls")]
+    run = stored(tmp_path, {"steps": steps, "score": 1})
+    episode = edited(run, format, lambda row: json.loads(json.dumps(row).replace("Oslo", "Rome")))
+    assert episode.scores == {}
+
+
+def test_a_score_does_not_pass_to_another_answer_in_text(run, edited, tmp_path):
+    (tmp_path / "chatml.jinja").write_text(CHATML)
+
+    def change(row):
+        row["text"] = row["text"].replace("42", "41")
+
+    assert edited(run, "text", change, chat_template=tmp_path / "chatml.jinja").scores == {}
+
+
+@pytest.mark.parametrize("format", RECORDS)
+def test_a_record_without_checksums_loses_its_score_with_its_answer(run, edited, format):
+    def change(row):
+        del (row["extra"]["agent_runtime"] if format == "atif" else row)["score_checksum"]
+        saying("41")(row)
+
+    assert edited(run, format, change).scores == {}
 
 
 @pytest.mark.parametrize(
@@ -186,6 +218,9 @@ def test_a_sub_agents_reply(tmp_path, edited):
         ("episodes", lambda row: saying("41")(row) or row["scores"].update(right=0), {"right": 0}),
         ("atif", lambda row: row["extra"]["agent_runtime"]["scores"].update(right=0), {"right": 0}),
         ("messages", lambda row: row.update(score=0), {"score": 0}),
+        ("messages", lambda row: saying("41")(row) or row.update(score=0), {"score": 0}),
+        ("messages", lambda row: saying("41")(row) or row.update(score=1), {}),
+        ("messages", lambda row: replies_of(row)[-1].update(tool_calls=None), {"score": 1}),
     ],
 )
 def test_scores(run, edited, format, change, scores):

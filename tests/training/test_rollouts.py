@@ -63,7 +63,7 @@ def test_rollouts_come_task_by_task_and_leave_nothing_behind(
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     _, model = model_of(call_then_answer)
     tasks = [TASK, {"prompt": "Other.", "target": 4}, TASK]
-    found = collect_rollouts_sync(Agent(model, tools=[add]), tasks, group_size=2, score="numeric")
+    found = collect_rollouts_sync(Agent(model, tools=[add]), tasks, rollouts=2, score="numeric")
     assert [(r.episode.task["prompt"], r.episode.rollout, r.reward) for r in found] == [
         (task["prompt"], index, float(task is TASK)) for task in tasks for index in range(2)
     ]

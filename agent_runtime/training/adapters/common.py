@@ -37,8 +37,11 @@ def _as_file(template: str) -> Path:
 
 def check_options(options: Mapping[str, Any]) -> None:
     """The adapter says what is sampled, and a second call would resume the run in `out`."""
-    if refused := sorted(options.keys() & {"out", "limit", "group_size"}):
-        raise UsageError(f"a trainer's adapter does not take {refused[0]}=")
+    if refused := sorted(options.keys() & {"out", "limit", "rollouts"}):
+        raise UsageError(
+            f"a trainer's adapter does not take {refused[0]}=, since the trainer decides what is "
+            "sampled in each step"
+        )
 
 
 def check_scored(rollout: Rollout) -> None:

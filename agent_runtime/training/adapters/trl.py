@@ -18,6 +18,8 @@ from agent_runtime.training.adapters.common import (
 )
 from agent_runtime.training.rollouts import Rollout, collect_rollouts_sync
 
+__all__ = ["AgentRollouts", "episode_reward", "pack_task"]
+
 log = logging.getLogger(__name__)  # the trainer's log, which shows warnings without being set up
 
 
@@ -26,7 +28,11 @@ class _Packed(msgspec.Struct):
 
 
 def pack_task(row: Mapping[str, Any]) -> dict[str, str]:
-    """For `Dataset.map`. TRL shows a rollout only the prompt, so that must hold the whole task."""
+    """Packs a row of a data set into its `prompt`. Give TRL `dataset.map(pack_task)`.
+
+    TRL shows a rollout only the prompt, so the prompt must hold the whole task. The row is a task,
+    or a row of `export --format trl-tasks`.
+    """
     task = msgspec.json.decode(row[WHOLE_TASK]) if row.get(WHOLE_TASK) else dict(row)
     return {"prompt": msgspec.json.encode(_Packed(task)).decode()}
 
@@ -43,15 +49,20 @@ def unpack_task(prompt: Any) -> Json:
 def episode_reward(
     episode_rewards: list[float | None], log_metric: Callable[[str, float], None], **_: Any
 ) -> list[float | None]:
-    """The trainer's one reward function. None keeps a rollout out of its group's baseline."""
+    """The only reward function to give `GRPOTrainer`, which calls it with these arguments.
+
+    It passes on each episode's reward, and None for a failed rollout, which keeps that rollout out
+    of its group's baseline. It logs the share of those as `rollouts/failed`.
+    """
     log_metric("rollouts/failed", episode_rewards.count(None) / len(episode_rewards))
     return episode_rewards
 
 
 class AgentRollouts:
-    """A `rollout_func`. The agent's model must sample from the weights that are being trained.
+    """An agent as the `rollout_func` of TRL's `GRPOTrainer`.
 
-    `options` are `collect_rollouts`'s, such as `score` and `reward`.
+    The agent's model must sample from the weights that are being trained, at the trainer's
+    temperature. `options` go to `collect_rollouts`, such as `score` and `reward`.
     """
 
     def __init__(self, agent: Agent, **options: Any) -> None:
@@ -61,7 +72,7 @@ class AgentRollouts:
 
     def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, list[Any]]:
         if trainer.tools:
-            raise UsageError("give the tools to the agent: a trainer with tools ignores our mask")
+            raise UsageError("give the tools to the agent: a trainer with tools ignores the mask")
         if trainer.reward_funcs != [episode_reward]:
             raise UsageError(
                 "reward_funcs must be episode_reward alone, as another function would also score "
@@ -79,7 +90,7 @@ class AgentRollouts:
         for size in sorted(set(sizes.values())):
             alike = [prompt for prompt in sizes if sizes[prompt] == size]
             rollouts = collect_rollouts_sync(
-                self._agent, [task_of[prompt] for prompt in alike], group_size=size, **self._options
+                self._agent, [task_of[prompt] for prompt in alike], rollouts=size, **self._options
             )
             for place, prompt in enumerate(alike):
                 groups[prompt] = iter(rollouts[place * size : (place + 1) * size])

@@ -22,23 +22,35 @@ from agent_runtime.training.adapters.trl import unpack_task
 from agent_runtime.training.rollouts import collect_rollouts
 from agent_runtime.training.sequences import TokenSequence
 
+__all__ = ["AgentRolloutLoop"]
+
 log = logging.getLogger(__name__)
 
 _turns: ContextVar[list[Any]] = ContextVar("turns")  # what TRL has sampled for this rollout
 
 
 class AgentRolloutLoop(trl.AsyncRolloutLoop):  # type: ignore[misc]
-    """Subclass it with a `make_agent`, and set that class as the trainer's `loop_cls`."""
+    """An agent as the rollout loop of TRL's `AsyncGRPOTrainer`.
+
+    Subclass it with a `make_agent`, and set your class as the trainer's `loop_cls`. What the server
+    reports for score centering, `top_p` and `top_k` is passed on with each sampled id.
+    """
 
     options: ClassVar[Mapping[str, Any]] = {}
-    """For `collect_rollouts`, such as `score` and `reward`."""
+    """Keywords for `collect_rollouts`, such as `score` and `reward`."""
     model_options: ClassVar[Mapping[str, Any]] = {}
-    """For the policy's `FunctionModel`, such as `dialect`."""
+    """Keywords for the policy's `FunctionModel`, such as `dialect`."""
 
     def make_agent(self, policy: Model) -> Agent:
-        raise NotImplementedError("a subclass must make the agent")
+        """Override this to return your agent, with `policy` as its model.
+
+        `policy` samples through the trainer, with the trainer's tokenizer, chat template and
+        sampling settings. A task's own sampling parameters do not apply.
+        """
+        raise NotImplementedError("define make_agent(self, policy) in your subclass")
 
     async def setup(self) -> None:
+        """Internal. TRL calls this once, in the loop's process."""
         check_options(self.options)
         if self.reward_funcs or self.tools or self.environment_factories:
             raise UsageError(
@@ -76,6 +88,7 @@ class AgentRolloutLoop(trl.AsyncRolloutLoop):  # type: ignore[misc]
         return sampled, turn.output_log_probs[: len(sampled)], stop
 
     async def generate_one(self, prompt: Any, tools: list[Any], group_id: int = 0) -> Any:
+        """Internal. TRL calls this for each rollout."""
         _turns.set([])
         [rollout] = await collect_rollouts(self._agent, [unpack_task(prompt)], **self.options)
         check_scored(rollout)

@@ -20,6 +20,8 @@ from agent_runtime.training.adapters.common import (
 )
 from agent_runtime.training.rollouts import collect_rollouts
 
+__all__ = ["AgentLoop"]
+
 
 class _Requests:
     """One rollout's requests to verl's servers."""
@@ -54,18 +56,30 @@ async def _sample(ids: list[int], params: Json) -> tuple[list[int], list[float],
 
 
 class AgentLoop(verl.AgentLoopBase):  # type: ignore[misc]
-    """Subclass it with a `make_agent`, and list that class among verl's agent loops."""
+    """An agent as one of verl's agent loops.
+
+    Subclass it with a `make_agent`, and list your class in verl's file of agent loops.
+    """
 
     options: ClassVar[Mapping[str, Any]] = {}
-    """For `collect_rollouts`, such as `score` and `reward`."""
+    """Keywords for `collect_rollouts`, such as `score` and `reward`."""
     model_options: ClassVar[Mapping[str, Any]] = {}
-    """For the policy's `FunctionModel`, such as `dialect`."""
+    """Keywords for the policy's `FunctionModel`, such as `dialect`."""
 
     def make_agent(self, policy: Model) -> Agent:
-        raise NotImplementedError("a subclass must make the agent")
+        """Override this to return your agent, with `policy` as its model.
+
+        `policy` samples through the trainer, with the trainer's tokenizer, chat template and
+        sampling settings. A task's own sampling parameters do not apply.
+        """
+        raise NotImplementedError("define make_agent(self, policy) in your subclass")
 
     def make_task(self, row: Json) -> Json:
-        """The task for a row of verl's data set: its messages, and its other columns."""
+        """Returns the task for a row of verl's data set. Override this for another layout.
+
+        The row's messages become the prompt, and `reward_model.ground_truth` the target. Further
+        columns, such as `extra_info`, go under `metadata`.
+        """
         if row.get(WHOLE_TASK):
             return msgspec.json.decode(row[WHOLE_TASK], type=Json)
         prompts = ("raw_prompt", self.data_config.get("prompt_key", "prompt"))
@@ -75,6 +89,7 @@ class AgentLoop(verl.AgentLoopBase):  # type: ignore[misc]
         return plain
 
     async def run(self, sampling_params: Json, **row: Any) -> list[Any]:
+        """Internal. verl calls this for each rollout."""
         requests = _Requests(self.server_manager, sampling_params)
         _requests.set(requests)
         [rollout] = await collect_rollouts(self._agent(), [self.make_task(row)], **self.options)

@@ -20,7 +20,7 @@ from agent_runtime.training.samples import Counts, LeftOut
 
 FILTERS = frozenset(
     {
-        *("status", "score", "min_score", "max_score"),
+        *("status", "keep_lost_state", "score", "min_score", "max_score"),
         *("min_turns", "max_turns", "max_chars", "max_tool_errors", "max_repairs"),
         *("dedupe", "near_duplicates"),
         *("decontaminate", "ngram", "prompt_field", "encoding"),

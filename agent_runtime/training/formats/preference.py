@@ -146,7 +146,7 @@ class Preference(ExportFormat):
             turns = [n for n in range(split, len(episode.messages)) if episode.messages[n].turn]
         sample, *more = samples_of(episode, turns)
         if more:
-            detail = f"after message {split + 1}; --first-turn would keep the pair"
+            detail = f"after message {split + 1}; without --no-first-turn the pair would be kept"
             raise Refused("history was rewritten", detail)
         return self._cleaner.clean(sample.to_last_trained(), counts)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agent_runtime.episodes.checksums import SCORE_CHECKSUM
 from agent_runtime.messages import Json
 from agent_runtime.training.conversations import all_trained
 from agent_runtime.training.formats.vision import VisionFormat
@@ -18,6 +19,7 @@ def _columns(arrow: Any) -> Json:
         "score": arrow.float64(),
         "reasoning": text,
         "messages": arrow.list_(arrow.struct({"role": text, "content": text})),
+        SCORE_CHECKSUM: text,
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import convert
 from msgspec.structs import replace
 
-from agent_runtime.episodes.checksums import CHECKSUM
+from agent_runtime.episodes.checksums import CHECKSUM, SCORE_CHECKSUM
 from agent_runtime.episodes.scores import Score
 from agent_runtime.episodes.steps import View
 from agent_runtime.errors import UsageError
@@ -29,7 +29,12 @@ from agent_runtime.tasks.images import read_image
 from agent_runtime.training.formats.atif import EXTENSION
 from agent_runtime.training.importers.answers import ending
 from agent_runtime.training.importers.compaction import Boundary, apply_boundaries
-from agent_runtime.training.importers.edits import check_views_fit, follow_edits, weighted
+from agent_runtime.training.importers.edits import (
+    check_views_fit,
+    drop_stale_scores,
+    follow_edits,
+    weighted,
+)
 from agent_runtime.training.importers.trajectory import (
     Conversation,
     Trajectory,
@@ -45,7 +50,7 @@ _STEP = (
     *("step_id", "source", "message", "reasoning_content", "tool_calls"),
     *("observation", "model_name", "metrics", "extra"),
 )
-_OUR_ROOT = ("task", "metadata", "seconds", "end", "state")
+_OUR_ROOT = ("task", "metadata", "seconds", "end", "state", "lost_state")
 _OUR_TURN = ("stop_reason", "timing", "repairs", "masked", "reasoning_withheld")
 _USAGE = {
     "input_tokens": "prompt_tokens",
@@ -96,7 +101,8 @@ def _our_trajectory(record: Json, reader: "_StepReader") -> Trajectory:
     )
     totals = record.get("final_metrics") or {}
     check_views_fit(trajectory, totals.get("total_steps"), len(record["steps"]))
-    follow_edits(trajectory, reader.checksums)
+    has_new_answer = follow_edits(trajectory, reader.checksums)
+    drop_stale_scores(trajectory, ours.get(SCORE_CHECKSUM), scores if has_new_answer else ())
     return trajectory
 
 

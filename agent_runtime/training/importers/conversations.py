@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_runtime.dialects import get_dialect
+from agent_runtime.episodes.checksums import SCORE_CHECKSUM, stale_scores
 from agent_runtime.episodes.scores import Score
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, Text, ToolSpec
@@ -16,6 +17,7 @@ from agent_runtime.training.hermes_prompt import ORIGINAL_SYSTEM, split_prompt
 from agent_runtime.training.importers.answers import ending
 from agent_runtime.training.importers.chatml import is_results, split_results
 from agent_runtime.training.importers.dialect_text import read_reply
+from agent_runtime.training.importers.edits import STALE_SCORES
 from agent_runtime.training.importers.pictures import place_pictures
 from agent_runtime.training.importers.records import IN_PROMPT, as_list, take_messages, take_tools
 from agent_runtime.training.importers.shapes import TEXT_CALLS
@@ -28,6 +30,7 @@ from agent_runtime.training.importers.trajectory import (
     with_turn,
 )
 from agent_runtime.training.reasoning import is_signed, withholds
+from agent_runtime.training.row_replies import last_reply_in
 
 _REJECTED_NAMES = ("rejected_messages", "rejected_response")
 _LABEL_NAMES = ("label", "kto_tag")
@@ -39,6 +42,7 @@ def read_conversation(record: Any, folder: Path) -> Trajectory:
     fields = others(record if isinstance(record, dict) else {"messages": record}, ())
     if fields.keys() >= {"chosen", "rejected"} or not fields.keys().isdisjoint(_REJECTED_NAMES):
         raise UsageError("it is a preference pair, not one trajectory")
+    notes = _drop_stale_score(fields)
     label = _take_label(fields)
     items = take_messages(fields)
     place_pictures(items, fields, folder)
@@ -57,10 +61,22 @@ def read_conversation(record: Any, folder: Path) -> Trajectory:
         model=model,
         fields=fields,
         metadata=metadata,
+        notes=notes,
     )
     if label is not None:
         _apply_label(trajectory, label)
     return trajectory
+
+
+def _drop_stale_score(fields: Json) -> list[str]:
+    """For a row of our own export. Returns a note if its last reply has been edited."""
+    checksum = fields.pop(SCORE_CHECKSUM, None)
+    if not (isinstance(checksum, str) and "score" in fields):
+        return []
+    if not stale_scores(checksum, last_reply_in(fields), {"score": fields["score"]}):
+        return []
+    del fields["score"]
+    return [STALE_SCORES]
 
 
 def _take_label(fields: Json) -> bool | None:

@@ -4,11 +4,17 @@ The record repeats what a reply says: in the answer, token ids, native data and 
 reply has been edited those copies are stale, and a scorer, a trainer or a fork would use them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from agent_runtime.episodes.checksums import checksums, has_copies, is_same_message
+from agent_runtime.episodes.checksums import (
+    checksums,
+    has_copies,
+    is_same_message,
+    last_words,
+    stale_scores,
+)
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message
 from agent_runtime.training.importers.answers import following_the_reply, last_reply
@@ -19,6 +25,8 @@ from agent_runtime.training.importers.trajectory import (
     with_turn,
 )
 from agent_runtime.training.reasoning import is_withheld
+
+STALE_SCORES = "scores left out, as they were given to a reply that has been edited"
 
 
 def weighted(reply: Message, is_trained: bool | None, model: str | None) -> Message:
@@ -55,6 +63,17 @@ def follow_edits(trajectory: Trajectory, exported: Mapping[int, str]) -> bool:
     return has_new_answer
 
 
+def drop_stale_scores(trajectory: Trajectory, checksum: object, if_none: Iterable[str]) -> None:
+    """`if_none` names the scores to drop if the record has no checksum, as in format 1."""
+    stale = set(if_none)
+    if isinstance(checksum, str):
+        values = {name: score.value for name, score in trajectory.scores.items()}
+        stale = stale_scores(checksum, last_words(trajectory.messages), values)
+    for name in stale:
+        del trajectory.scores[name]
+        trajectory.notes.append(STALE_SCORES)
+
+
 def _drop_stale_copies(
     trajectory: Trajectory, exported: Mapping[int, str], has_new_answer: bool
 ) -> None:
@@ -70,10 +89,12 @@ def _drop_stale_copies(
             is_edited = index == answering or _has_other_length(message)
         follows_edit = follows_edit or is_edited
         if is_edited and has_copies(message):
-            trajectory.notes.append("edited messages, whose ids, native data or raw text went")
+            trajectory.notes.append(
+                "edited messages, which lost their ids, native data or raw text"
+            )
             messages[index] = _without_copies(message)
         elif follows_edit and message.turn and message.turn.tokens:
-            trajectory.notes.append("turns after an edit, whose token ids went")
+            trajectory.notes.append("turns after an edit, which lost their token ids")
             messages[index] = with_turn(message, tokens=None)
 
 

@@ -6,13 +6,18 @@ from typing import Any
 from msgspec import convert
 from msgspec.structs import replace
 
-from agent_runtime.episodes.checksums import CHECKSUM
+from agent_runtime.episodes.checksums import CHECKSUM, SCORE_CHECKSUM
 from agent_runtime.episodes.episode import FORMAT_VERSION
 from agent_runtime.episodes.scores import Score
 from agent_runtime.episodes.steps import ToolTurn, View
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, Setup, ToolSpec
-from agent_runtime.training.importers.edits import check_views_fit, follow_edits, weighted
+from agent_runtime.training.importers.edits import (
+    check_views_fit,
+    drop_stale_scores,
+    follow_edits,
+    weighted,
+)
 from agent_runtime.training.importers.trajectory import (
     Conversation,
     Trajectory,
@@ -57,6 +62,8 @@ def read_episode(record: Json) -> Trajectory:
         tool_turns=[typed({"request": ""} | turn, ToolTurn) for turn in record["tool_turns"]],
         subagents={id: read_episode(child) for id, child in record["subagents"].items()},
     )
+    if record.get("lost_state") and not record.get("started_over"):
+        trajectory.lost_state = convert(record["lost_state"], list[str])[-1]
     turns = sum(bool(data.get("turn")) for data in record["messages"])
     check_views_fit(trajectory, record.get("turns"), turns)
     has_new_answer = follow_edits(trajectory, checksums)
@@ -73,10 +80,10 @@ def _add_scores(trajectory: Trajectory, record: Json, has_new_answer: bool) -> N
         if verdict and verdict.value != score.value:
             trajectory.notes.append("scores taken from `scores`, where `score_details` differs")
             trajectory.scores[name] = replace(score, usage=verdict.usage)
-        elif verdict and has_new_answer:
-            trajectory.notes.append("scores left out, as they were given to another answer")
         else:
             trajectory.scores[name] = verdict or score
+    unedited = [name for name, score in trajectory.scores.items() if score is details.get(name)]
+    drop_stale_scores(trajectory, record.get(SCORE_CHECKSUM), unedited if has_new_answer else ())
 
 
 def _setup(fields: Mapping[str, Any], tools: tuple[ToolSpec, ...]) -> Setup:

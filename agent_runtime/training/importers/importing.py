@@ -17,6 +17,7 @@ from agent_runtime.episodes.wording import said
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message
 from agent_runtime.runs.run import Run
+from agent_runtime.runs.signatures import with_keywords_of
 from agent_runtime.store.import_queries import episode_numbers, last_step_of
 from agent_runtime.store.records import FINISHED
 from agent_runtime.store.run_state import note_end, removed_if_unused
@@ -41,7 +42,6 @@ from agent_runtime.training.importers.padding import (
 )
 from agent_runtime.training.importers.tasks import find_task
 from agent_runtime.training.importers.trajectory import Trajectory, naming
-from agent_runtime.training.keywords import keywords_of
 
 BYTES_PER_COMMIT = 2**20
 MAX_COUNT = 2**40  # of an episode's tokens: sums must fit the store's integers
@@ -56,34 +56,42 @@ class ImportOptions(Options):
     """The options of an import. They are the command's flags and the keywords of `import_run`."""
 
     out: PathOption
-    """The run's folder."""
+    """The run's folder: a new one, or one that an earlier import made."""
 
     target_field: str | None = None
-    """The field that holds the expected answer, if not `target`."""
+    """The field that holds the expected answer for scorers, if it is not `target`."""
 
     encoding: str | None = None
-    """The files' encoding, if not Unicode."""
+    """The files' encoding, such as cp1252, if it is not UTF-8, UTF-16 or UTF-32."""
 
     skip_invalid: bool = False
     """Skip invalid records and name each, instead of stopping at the first."""
 
 
 class ImportResult(Struct, kw_only=True):
-    """What an import did."""
+    """What `import_run` did."""
 
     run: Run
+    """The run that holds the episodes."""
     imported: int = 0
-    present: int = 0  # records that the run held already
-    skipped: list[str] = []  # for each invalid record, where it is and what is wrong
-    metadata_fields: set[str] = set()  # the imported records' fields that are only metadata
-    counts: dict[str, int] = {}  # what edits, labels and compactions led to
+    """The number of records that were added."""
+    present: int = 0
+    """The number of records that the run held already."""
+    skipped: list[str] = []
+    """A line for each invalid record, which says where it is and what is wrong with it."""
+    metadata_fields: set[str] = set()
+    """The fields that were kept only as metadata. Check that none holds a reply or a score."""
+    counts: dict[str, int] = {}
+    """How often an edit, a label or a compaction changed what was stored. The keys are worded for
+    people, and may change."""
 
 
-@keywords_of(ImportOptions)
+@with_keywords_of(ImportOptions)
 def import_run(files: Files, **options: Any) -> ImportResult:
-    """Adds the files' trajectories to the run in the folder `out`, except those that it holds.
+    """Reads the trajectories in a file, or in a list of files, into the run in the folder `out`.
 
-    Without `skip_invalid`, an invalid record raises UsageError, and those before it stay.
+    Records that the run holds already are not added again. Without `skip_invalid`, an invalid
+    record raises `UsageError`, and the records before it stay in the run.
     """
     return import_files(files, ImportOptions.read(options, "import_run"))
 

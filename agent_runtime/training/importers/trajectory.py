@@ -12,7 +12,15 @@ from msgspec.structs import replace
 from agent_runtime.dialects.parser import MAX_CALLS
 from agent_runtime.episodes.scores import Score
 from agent_runtime.episodes.state import changes
-from agent_runtime.episodes.steps import ChildStep, End, StateChanged, Step, ToolTurn, View
+from agent_runtime.episodes.steps import (
+    ChildStep,
+    End,
+    StateChanged,
+    StateLost,
+    Step,
+    ToolTurn,
+    View,
+)
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message, StopReason, ToolCall, ToolSpec, Turn, Usage
 
@@ -36,6 +44,7 @@ class Trajectory(Struct, kw_only=True):
     task: Json | None = None
     seconds: float = 0.0
     state: Json | None = None  # a scenario's, at the end
+    lost_state: str | None = None  # what it went on without
     views: list[tuple[int, View]] = []  # each with the number of messages before it
     tool_turns: list[ToolTurn] = []
     subagents: dict[str, "Trajectory"] = {}  # by the id of the call that started each
@@ -49,6 +58,8 @@ class Trajectory(Struct, kw_only=True):
         yield from before[len(self.messages)]
         if self.state is not None:
             yield StateChanged(tuple(changes({}, self.state)))
+        if self.lost_state:
+            yield StateLost(self.lost_state)
         if self.end:
             yield self.end
 

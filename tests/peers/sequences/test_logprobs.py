@@ -58,7 +58,7 @@ async def test_a_transformers_model_as_the_function(capsys):
 
     model = FunctionModel(generate, tokenizer=weights(QUICK), temperature=0.7, max_tokens=60)
     task = {"prompt": "Say hi.", "script": {"user": ["Say yes.", "Say no.", "Say bye."]}}
-    rollouts = await collect_rollouts(Agent(model), [task], group_size=3)
+    rollouts = await collect_rollouts(Agent(model), [task], rollouts=3)
     assert [len(rollout.sequences) for rollout in rollouts] == [1] * 3
     assert max(rollout.episode.turns for rollout in rollouts) == 4
     found = [gap for each in rollouts for gap in differences(network, each.sequences[0], 0.7)]
@@ -84,7 +84,7 @@ async def test_llama_cpp(llama_cpp, capsys):
         extra_body={"grammar": ONE_CALL},
     )
     agent = Agent(model, tools=[add], max_turns=4)
-    rollouts = await collect_rollouts(agent, [{"prompt": "Add."}], group_size=2, concurrency=1)
+    rollouts = await collect_rollouts(agent, [{"prompt": "Add."}], rollouts=2, concurrency=1)
     assert [len(rollout.sequences) for rollout in rollouts] == [1] * 2
     results = [m for each in rollouts for m in each.episode.messages if m.role == "tool"]
     assert len(results) == 8 and not any(result.is_error for result in results)

@@ -78,7 +78,7 @@ async def test_the_examples_sampler_gives_the_logprobs_of_one_forward_pass(vocab
     sampler = runpy.run_path(str(ROOT / "examples/grpo/sampler.py"))["Sampler"](network)
     policy = FunctionModel(sampler, tokenizer=vocabulary.folder, temperature=0.7, max_tokens=9)
     tasks = [{"prompt": "Go on. " * n, "script": {"user": ["More."]}} for n in (1, 4, 9)]
-    for rollout in await collect_rollouts(Agent(policy), tasks * 2, group_size=2, concurrency=5):
+    for rollout in await collect_rollouts(Agent(policy), tasks * 2, rollouts=2, concurrency=5):
         [sequence] = rollout.sequences
         ids = torch.tensor(sequence.prompt_ids + sequence.response_ids)
         start = len(sequence.prompt_ids)
