@@ -25,7 +25,7 @@ REQUESTS_OWN_FAULT = ("bad_request", *LIMIT_KINDS)  # they say nothing about the
 
 
 class AgentRuntimeError(Exception):
-    """The root of the tree."""
+    """The base class of every error that the runtime raises on purpose."""
 
 
 class UsageError(AgentRuntimeError, ValueError):
@@ -49,17 +49,18 @@ class ToolError(AgentRuntimeError):
 
 
 class ToolUnavailableError(AgentRuntimeError):
-    """Raise this in a tool when what it relies on has failed: a service, a key, the disk.
+    """Raise this in a tool when something that it relies on has failed, such as a service or a key.
 
-    The model never hears of it. The episode ends as `failed` with the call still open, so it can be
-    resumed. A batch pauses and tries again if the error is `retryable`, and stops if it is not.
-    The call is then run again, unless it `may_have_run` and its tool is not repeatable.
+    The model never hears of it. The episode ends as `failed` with the call still open, so it is not
+    scored and can be resumed.
     """
 
     def __init__(self, message: str, *, retryable: bool = True, may_have_run: bool = False) -> None:
         super().__init__(message)
         self.may_have_run = may_have_run
+        """Whether the call may have taken effect. It is then run again only if it is repeatable."""
         self.retryable = retryable
+        """Whether a batch should pause and try again. If not, the batch stops."""
 
 
 class StoreError(AgentRuntimeError):
@@ -71,13 +72,18 @@ class BusyError(AgentRuntimeError):
 
     @classmethod
     def after(cls, id: str, seconds: float) -> "BusyError":
+        """Internal. The error for a wait of so many seconds."""
         return cls(f"the episode {id!r} is busy with another run, after a wait of {seconds:g} s")
 
 
 class ModelError(AgentRuntimeError):
-    """A request to a model failed. `kind` names the cause alike for every provider."""
+    """A request to a model failed.
+
+    `Model.generate` raises it. `Agent.run` does not, and reports it in the episode's status.
+    """
 
     kind: ErrorKind = "server_error"
+    """The cause, in the same words for every provider."""
 
     def __init__(
         self,
@@ -90,21 +96,23 @@ class ModelError(AgentRuntimeError):
         super().__init__(message)
         self.kind = kind or self.kind
         self.status = status
+        """The reply's HTTP status, if there was one."""
         self.retry_after = retry_after
+        """The seconds for which the server asked you to wait, if it did."""
 
 
 class RetryableError(ModelError):
-    """The same request may succeed later."""
+    """A `ModelError` after which the same request may succeed later."""
 
 
 class FatalError(ModelError):
-    """The same request would fail again."""
+    """A `ModelError` after which the same request would fail again."""
 
     kind = "bad_request"
 
 
 class ContextOverflowError(ModelError):
-    """The request is larger than the model's context window."""
+    """A `ModelError` for a request that is larger than the model's context window."""
 
     kind = "context_overflow"
 

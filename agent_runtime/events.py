@@ -8,55 +8,83 @@ from agent_runtime.messages import Message, StopReason, Tokens, ToolCall, Usage
 
 
 class ReasoningDelta(Struct, frozen=True, gc=False):
+    """An event with a piece of the model's reasoning."""
+
     text: str
+    """The new piece."""
 
 
 class TextDelta(Struct, frozen=True, gc=False):
+    """An event with a piece of the model's reply."""
+
     text: str
+    """The new piece."""
 
 
 class CallDelta(Struct, frozen=True, gc=False):
-    """A piece of the reply's call number `index`. Join the pieces of `name` and `arguments`."""
+    """An event with a piece of a call that the model is still writing."""
 
     index: int
+    """Which of the reply's calls the piece belongs to, from 0."""
     id: str = ""
+    """The call's id, if this piece brings it."""
     name: str = ""
+    """A piece of the tool's name. Join the pieces that have the same `index`."""
     arguments: str = ""
+    """A piece of the arguments' JSON text, to be joined in the same way."""
 
 
 class Restarted(Struct, frozen=True):
-    """The attempt failed, so forget the deltas since the last message."""
+    """An event that says a request failed and will be sent again.
+
+    Throw away the deltas that you got since the last `MessageAdded`.
+    """
 
     error: str
-    delay: float  # seconds until the next attempt
+    """What went wrong."""
+    delay: float
+    """The seconds until the next attempt."""
 
 
 class MessageAdded(Struct, frozen=True):
-    """A message is complete. It is the authority; the deltas before it were a preview."""
+    """An event with a complete message of any role. The deltas before it were only a preview."""
 
     message: Message
+    """The message. If the agent has a store, it is already stored."""
 
 
 class CallStarted(Struct, frozen=True):
-    """A tool begins to work on a call, which has the arguments that it runs with."""
+    """An event that says a tool has begun a call. An invalid, refused or waiting call has none."""
 
     call: ToolCall
+    """The call, with the arguments that it runs with."""
 
 
 class CallEnded(Struct, frozen=True):
-    """A call that had started is over. It has no `result` if it waits, or its episode fails."""
+    """An event that says a call that had started is over.
+
+    A call that `max_seconds` interrupts has no such event, only a `MessageAdded` with its result.
+    """
 
     call: ToolCall
+    """The same call as in `CallStarted`."""
     result: Message | None
+    """Its result. It is `None` if the call's sub-agent waits, or if the episode fails."""
     seconds: float
+    """How long the call took."""
 
 
 class SubAgentEvent(Struct, frozen=True):
-    """An event of a sub-agent, however deep."""
+    """An event that holds an event of a sub-agent, however deeply that agent is nested."""
 
-    name: str  # of the tool that the sub-agent is
-    path: tuple[str, ...]  # the ids of the calls that lead to it, from the outermost agent's on
+    name: str
+    """The sub-agent's name as a tool."""
+    path: tuple[str, ...]
+    """The ids of the calls that lead to the sub-agent, beginning with the outermost agent's. It
+    tells apart sub-agents that run side by side.
+    """
     event: "AgentEvent"
+    """The sub-agent's own event."""
 
 
 class NativeData(Struct, frozen=True):

@@ -35,13 +35,17 @@ _Number = TypeVar("_Number", int, float)
 
 
 class Text(Struct, frozen=True, tag="text"):
+    """A piece of text in a message that also holds images or PDFs."""
+
     text: str
+    """The text itself."""
 
 
 class Image(Struct, frozen=True, tag="image"):
-    """An image, as a `data:` URL or as an `http(s)` URL that the provider fetches."""
+    """An image in a prompt or a tool's result. Make one from a URL, a file or bytes."""
 
     url: str
+    """A base64 `data:` URL, or an `http(s)` URL that the provider fetches."""
 
     def __post_init__(self) -> None:
         inline = self.url.startswith("data:") and ";base64," in self.url[:200]
@@ -53,10 +57,12 @@ class Image(Struct, frozen=True, tag="image"):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str) -> Self:
+        """The image with these bytes. `media_type` is its format, such as `"image/png"`."""
         return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
+        """Reads a PNG, JPEG, GIF or WebP file of up to 32 MiB. Raises `UsageError` if it cannot."""
         media_type = mimetypes.guess_type(str(path))[0] or ""
         if Path(path).suffix.lower() == ".webp":  # Python 3.11 does not know it
             media_type = "image/webp"
@@ -72,11 +78,14 @@ class Image(Struct, frozen=True, tag="image"):
 
 
 class Document(Struct, frozen=True, omit_defaults=True, tag="document"):
-    """A PDF, as a `data:` URL. A model that takes none is given its text."""
+    """A PDF in a prompt or a tool's result. A model that takes no PDFs is given its text."""
 
     url: str
+    """The PDF as a base64 `data:` URL."""
     name: str = "document.pdf"
-    max_chars: int | None = None  # its text is cut to this, as a tool's result is
+    """The file name that the model is told."""
+    max_chars: int | None = None
+    """Internal. Its text is cut to this length, as a tool's result is."""
 
     def __post_init__(self) -> None:
         if not self.url.startswith(PDF_URL):
@@ -87,6 +96,7 @@ class Document(Struct, frozen=True, omit_defaults=True, tag="document"):
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str = "document.pdf") -> Self:
+        """The PDF with these bytes. Raises `UsageError` if they are no PDF or over 32 MiB."""
         if b"%PDF-" not in data[:1024]:  # as far as readers look for it
             raise UsageError(f"{name} is not a PDF")
         if len(data) > MAX_PDF_BYTES:
@@ -97,6 +107,7 @@ class Document(Struct, frozen=True, omit_defaults=True, tag="document"):
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
+        """Reads a PDF file of up to 32 MiB. Raises `UsageError` if it cannot."""
         if not Path(path).is_file():
             raise UsageError(f"{path}: no such PDF file")
         with Path(path).open("rb") as file:
@@ -104,6 +115,7 @@ class Document(Struct, frozen=True, omit_defaults=True, tag="document"):
 
     @property
     def digest(self) -> str:
+        """Internal. Stands for the PDF in `Turn.document_texts`."""
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
 
     def __repr__(self) -> str:
@@ -118,22 +130,28 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     """What a model is told about a tool."""
 
     name: str
+    """What the model calls the tool."""
     description: str
+    """What the tool does, in words for the model."""
     parameters: Json
+    """The JSON Schema of the tool's arguments."""
     strict: bool = False
+    """Whether the provider is asked to enforce that schema while it decodes."""
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
-    """A call that a model asked for.
-
-    `arguments` is None if they are unusable. `raw` keeps text that was repaired or is unusable.
-    """
+    """A model's request to run a tool, such as `ToolCall("search", {"query": "ferries"})`."""
 
     name: str
+    """The tool's name."""
     arguments: Json | None
+    """The arguments by name, or `None` if what the model wrote could not be read."""
     id: str = ""
+    """Links the call to its result, which has it as `tool_call_id`."""
     raw: str | None = None
+    """The arguments as the model wrote them, if they were repaired or could not be read."""
     repairs: tuple[str, ...] = ()
+    """The names of the repairs that made the arguments readable."""
 
 
 class ProviderCall(Struct, frozen=True):
@@ -145,19 +163,27 @@ class ProviderCall(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    """Tokens and US dollars.
+    """The tokens and the cost of one or more requests. Add two with `+`.
 
-    Cached and written tokens are part of the input. Reasoning tokens are part of the output.
+    A figure that no provider reported is `None`, and a sum holds what was reported.
     """
 
     input_tokens: int | None = None
+    """All tokens of the prompt, including those read from or written to a prompt cache."""
     output_tokens: int | None = None
+    """All tokens of the reply, including its reasoning."""
     cached_tokens: int | None = None
+    """The input tokens that were read from the provider's prompt cache."""
     cache_write_tokens: int | None = None
+    """The input tokens that were written to that cache."""
     reasoning_tokens: int | None = None
+    """The output tokens that were reasoning."""
     cost: float | None = None
-    cache_savings: float | None = None  # against no caching; negative while writes outweigh reads
-    web_searches: int | None = None  # by the provider's own tool
+    """The cost in US dollars, if the model's prices are known."""
+    cache_savings: float | None = None
+    """The US dollars that the prompt cache saved. It is negative while writes outweigh reads."""
+    web_searches: int | None = None
+    """How many searches the provider's own tool made."""
 
     def __add__(self, other: "Usage") -> "Usage":
         """Sums what was reported; a count that neither side knows stays unknown."""
@@ -182,28 +208,43 @@ def _sum(a: _Number | None, b: _Number | None) -> _Number | None:
 
 
 class Timing(Struct, frozen=True, kw_only=True):
-    """Seconds on a monotonic clock. Only a streamed reply has the four token timings."""
+    """How long a turn took, in seconds, in the terms of vLLM's serving benchmark.
+
+    Text, reasoning and pieces of calls all count as output. `ttft`, `tpot`, `itl_median` and
+    `itl_p99` are known only for a streamed reply. Like `e2el`, they describe only the attempt that
+    succeeded.
+    """
 
     e2el: float
+    """The time from sending the request to the reply's last event."""
     ttft: float | None = None
+    """The time from sending the request to the first output."""
     tpot: float | None = None
+    """The time for each further output token: `(e2el - ttft) / (output tokens - 1)`."""
     itl_median: float | None = None
+    """The median gap between two pieces of output."""
     itl_p99: float | None = None
+    """The 99th percentile of those gaps."""
     queued: float = 0.0
+    """The time for which rate limits and the cap on concurrency held the request back."""
     retrying: float = 0.0
+    """The time lost to failed attempts and the waits after them."""
 
 
 class Tokens(Struct, frozen=True, kw_only=True):
-    """Token ids as the server reported them.
+    """A turn's token ids, as the server reported them.
 
-    The prompt is the first `shared` ids of the previous turn's prompt and output, followed by
-    `prompt_ids`.
+    A turn stores only the new part of its prompt. `Episode.token_ids` gives whole prompts.
     """
 
     shared: int = 0
+    """How many ids the prompt shares with the start of the previous turn's prompt and output."""
     prompt_ids: tuple[int, ...] | None = None
+    """The rest of the prompt, which follows the shared ids."""
     output_ids: tuple[int, ...] | None = None
+    """The ids that the model sampled."""
     logprobs: tuple[float, ...] | None = None
+    """The log probability of each of the `output_ids`."""
 
 
 class WeightSpan(Struct, frozen=True):
@@ -266,39 +307,72 @@ class Setup:
 
 
 class Turn(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """How an assistant message came to be."""
+    """The facts about one reply of a model: who wrote it, why it stopped and what it cost."""
 
-    model: str | None  # unknown in some imports
+    model: str | None
+    """The model that answered. It is `None` in an import that names none."""
     stop_reason: StopReason
+    """Why the reply ended, in the same words for every provider."""
     usage: Usage
+    """The tokens and the cost of the attempt that succeeded."""
     setup: Setup | None = None
+    """The request's `model`, `protocol`, `dialect`, `params` and `tools`. In an episode's JSON, it
+    is a key of `setups`.
+    """
     provider_stop_reason: str | None = None
+    """Why the reply ended, in the provider's own word."""
     replica: str | None = None
+    """The server that answered, if the model has several."""
     timing: Timing | None = None
+    """How long the request took."""
     prompt_chars: int | None = None
-    body_checksum: int | None = None  # by which a request that is built again can be checked
-    context_tokens: int | None = None  # the prompt's size, where the input billed is more
+    """The size of the prompt, in characters."""
+    body_checksum: int | None = None
+    """Internal. A request that is built again is checked against it."""
+    context_tokens: int | None = None
+    """An estimate of the prompt's size, where a provider's own tools made it bill more input."""
     output_chars: int | None = None
+    """The size of the reply without its reasoning, in characters."""
     reasoning_chars: int | None = None
+    """The size of the reasoning, in characters."""
     retries: int = 0
-    discarded: Usage | None = None  # the usage of the attempts that were thrown away
+    """How many attempts failed before this one."""
+    discarded: Usage | None = None
+    """The usage of the attempts that were thrown away."""
     cost_is_estimate: bool = False
-    service_tier: str | None = None  # how it was served, such as "flex", if not in the usual way
-    commentary: tuple[str, ...] = ()  # the stretches of the text that are not the answer
-    # The PDFs that the model read as text, by their digests. None if an earlier turn has the text.
+    """Whether a part of the cost is a guess."""
+    service_tier: str | None = None
+    """How the request was served and priced, such as `"flex"`, if not in the usual way."""
+    commentary: tuple[str, ...] = ()
+    """Internal. The stretches of the text that `Message.final_text` leaves out."""
     document_texts: dict[str, str | None] | None = None
+    """Internal. The PDFs that the model read as text, by digest. A value is None if an earlier turn
+    has the text.
+    """
     provider_calls: tuple[ProviderCall, ...] = ()
-    refused_calls: tuple[ToolCall, ...] = ()  # written before a refusal, and so never run
+    """The calls that the provider ran itself, each with a `name`, `arguments` and a `result`."""
+    refused_calls: tuple[ToolCall, ...] = ()
+    """The calls that the model wrote before it refused. They never run."""
     repairs: tuple[str, ...] = ()
+    """The names of the repairs that made the reply readable."""
     raw_text: str | None = None
+    """The text as the model wrote it, if the reply was flawed and had to be repaired."""
     raw_reply: str | None = None
+    """The reply as the server sent it, if the model has `record_raw=True`."""
     tokens: Tokens | None = None
-    ids_digest: str | None = None  # of the conversation that the ids stand for, if ids were sent
-    weight_versions: tuple[WeightSpan, ...] = ()  # over the output's ids
+    """The token ids, if they were recorded."""
+    ids_digest: str | None = None
+    """Internal. Stands for the conversation that the ids encode, if ids were sent."""
+    weight_versions: tuple[WeightSpan, ...] = ()
+    """Internal. Which weights sampled which of the output's ids."""
     logprobs_from: LogprobsFrom | None = None
-    fallback: bool = False  # whether a fallback answered in place of the model that was asked
-    masked: str | None = None  # why an imported turn must not be trained on
-    reasoning_withheld: bool = False  # an imported turn's reasoning is only a summary, or hidden
+    """Whether the logprobs were taken before or after the temperature was applied."""
+    fallback: bool = False
+    """Whether a fallback answered in place of the model that was asked."""
+    masked: str | None = None
+    """Internal. Why an imported turn must not be trained on."""
+    reasoning_withheld: bool = False
+    """Internal. Whether an imported turn's reasoning is only a summary, or hidden."""
 
 
 class Native(Struct, frozen=True):
@@ -309,20 +383,36 @@ class Native(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, tag="message"):
-    """One message of any role, from any provider."""
+    """One message of a conversation. It has the same form for every provider, and cannot be
+    changed.
+    """
 
     role: Role
+    """Who the message is from. A tool's result has the role `tool`."""
     content: Content = ""
+    """A string, or a tuple of `Text`, `Image` and `Document`."""
     reasoning: str = ""
+    """What the model thought before it replied, as far as the provider shows it."""
     tool_calls: tuple[ToolCall, ...] = ()
+    """The calls that an assistant's message makes."""
     tool_call_id: str | None = None
+    """The id of the call that a result answers."""
     name: str | None = None
+    """The name of the tool that gave a result."""
     is_error: bool = False
-    ran_with: Json | None = None  # a result's arguments, where a hook changed them
-    cached: bool | None = None  # whether a cacheable tool's result came from the tool cache
-    injected: str | None = None  # why the runtime wrote this message itself
+    """Whether a result reports an error."""
+    ran_with: Json | None = None
+    """The arguments that a result's call ran with, if a hook or an approval changed them."""
+    cached: bool | None = None
+    """Whether a cacheable tool's result came from the tool cache."""
+    injected: str | None = None
+    """Why the runtime wrote this message itself, if it did. For example, the result of a call that
+    was invalid or refused has `"not_run"`.
+    """
     native: Native | None = None
+    """What the provider needs back, such as signed reasoning. No other model is sent it."""
     turn: Turn | None = None
+    """The facts about an assistant's reply, such as its usage and why it stopped."""
 
     @property
     def text(self) -> str:
@@ -343,22 +433,25 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
 
     @property
     def images(self) -> list[Image]:
+        """The images in the content."""
         if isinstance(self.content, str):
             return []
         return [part for part in self.content if isinstance(part, Image)]
 
     @property
     def documents(self) -> list[Document]:
+        """The PDFs in the content."""
         return [part for part in self.media if isinstance(part, Document)]
 
     @property
     def media(self) -> list[Image | Document]:
-        """The images and PDFs, in order."""
+        """Internal. The images and PDFs, in order."""
         if isinstance(self.content, str):
             return []
         return [part for part in self.content if not isinstance(part, Text)]
 
     def to_dict(self) -> Json:
+        """The message as JSON data."""
         always: Json = {"role": self.role, "content": ""}
         if self.role == "assistant":
             always = {"role": self.role, "reasoning": "", "content": "", "tool_calls": []}

@@ -90,21 +90,34 @@ def _approvals(given: object, name: str) -> object:
 
 class RunOptions(TypedDict, Generic[Deps], total=False):
     episode: Annotated[Episode | str, ReadWith(_episode)] | None
-    """The episode to continue, in place. With a store, also the id of one to begin or continue."""
+    """The episode to continue, which is changed in place. If the agent has a `store`, this may be
+    the id of a conversation to begin or continue.
+    """
     busy_timeout: _Wait
-    """Seconds to wait while another run has the episode (default 60). Then it raises BusyError."""
+    """The most seconds to wait while another run has the episode, after which `BusyError` is
+    raised. The default is 60.
+    """
     task: Annotated[Mapping[str, Any], CHECKED_LATER] | None
-    """A task as a batch takes it, in place of the prompt."""
+    """A task as a batch takes it, in place of the prompt. Its `script` is played, but no scorer
+    judges its `expect`.
+    """
     deps: Annotated[Deps, CHECKED_LATER]
-    """Anything that the environment and the tools need, such as a client. It is not stored."""
+    """Your own objects for tools, hooks and the environment, such as a client. They are not stored.
+    """
     lost_state: OnLostState
-    """What to do if a continued episode cannot get all its state back."""
+    """What a continued episode does if it cannot get all its state back: `fail` (the default),
+    `restart` from its first prompt, or `continue` without what it lost.
+    """
     results: Mapping[str, Any] | None
-    """Results for its pending calls, by id."""
+    """Your results for the calls that wait for one, by their ids. An exception gives an error
+    result.
+    """
     approvals: Annotated[Mapping[str, Approval] | ApprovalPolicy, ReadWith(_approvals)] | None
-    """True, False or other arguments for its pending calls, by id. Or a policy for all calls."""
+    """Your answers to the calls that wait for approval, by their ids: `True`, `False` or other
+    arguments. Or a policy for all calls: `"allow"`, `"refuse"` or a function of `(call, context)`.
+    """
     params: Annotated[Params, ReadWith(_params)] | None
-    """Parameters for this run alone."""
+    """Parameters for the model, such as `temperature`, for this run alone."""
     files: Annotated[Sequence[str | Path], ReadWith(_files)]
     """Files and folders to copy into the workspace."""
     kept_resources: Annotated[KeptResources, CHECKED_LATER]
@@ -116,17 +129,23 @@ class _Arguments(AgentOptions, Generic[Deps]):
     """What `Agent` takes. It keeps the model and the tools as narrower types."""
 
     model: Annotated[Model | str, CHECKED_LATER] = field(default="", kw_only=False)
+    """A `Model`, or a name such as `"anthropic:claude-sonnet-5-5"`. It is the first argument."""
     tools: Annotated[Iterable[ToolLike], CHECKED_LATER] = ()
+    """Tools, plain functions, or JSON definitions in OpenAI's, Anthropic's or MCP's shape."""
     system: Annotated[str | SystemOf[Deps], ReadWith(checked_system)] | None = None
+    """The system prompt, or a sync or async function of the deps that returns it. The instructions
+    of the environment, the tools and the answer's form are added to it.
+    """
     store: Annotated[Path | str, ReadWith(_store)] | None = None
-    """The folder in which `run` keeps every step, so that any process can go on from there."""
+    """A folder in which `run` stores every step, so that any process can continue a conversation.
+    """
 
 
 class Agent(_Arguments[Deps]):
-    """A model, its tools and some rules. Each option is also an attribute, for reading.
+    """A model with its tools and its rules, as in `Agent(model, tools=[search], max_turns=20)`.
 
-    It holds no state of any episode, so one agent can run many at once.
-    `Agent[Services](...)` tells a type checker what its `deps` are.
+    An agent holds no state of any episode, so it can run many at once. Each option is also an
+    attribute, for reading. `Agent[Services](...)` tells a type checker the type of its `deps`.
     """
 
     model: Model
@@ -151,28 +170,36 @@ class Agent(_Arguments[Deps]):
 
     @property
     def settings(self) -> AgentSettings:
-        """The record that the runtime works with. It is not part of the public API."""
+        """Internal. The record that the runtime works with."""
         return self._settings
 
     async def run(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
     ) -> Episode:
-        """Runs a new episode, or continues `episode`: with a prompt, with answers, or as it is.
+        """Runs a new episode, or continues the one given as `episode`, and returns it.
 
-        A model's failure is not raised; it ends the episode as `failed`.
+        A prompt is text, a list of text, `Image` and `Document`, or a list of messages, which are
+        `Message` objects or dicts in Chat Completions' form. Without a prompt, the episode goes on
+        from its last step.
+
+        A failure of the model or a tool is not raised, so check the episode's `status`. Wrong
+        arguments raise `UsageError`, and an agent with a store may raise `StoreError`.
         """
         return await self._run(prompt, options, None)
 
     def run_sync(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
     ) -> Episode:
-        """`run`, from blocking code."""
+        """The same as `run`, for blocking code. It also works inside a notebook."""
         return run_sync(self.run(prompt, **options))
 
     async def stream(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions[Deps]]
     ) -> AsyncGenerator[Event, None]:
-        """`run` as events, of which `Finished` is the last. Closing it cancels the episode."""
+        """The same as `run`, but yields events as they happen. The last is `Finished`.
+
+        Closing the stream cancels the run. A slow reader holds the run back.
+        """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         room = asyncio.Semaphore(STREAM_BUFFER)
 
@@ -191,26 +218,30 @@ class Agent(_Arguments[Deps]):
             await cancel_and_wait(task)
 
     async def load(self, episode: str) -> Episode | None:
-        """The stored conversation with this id as it stands now, or None. Nothing is run."""
+        """Reads the stored conversation with this id, or returns `None` if there is none.
+
+        It runs nothing, and never waits for a run. The agent needs a `store`.
+        """
         loaded = await self._own_store("load").load(checked_id(episode, "episode"))
         if loaded and loaded.answer is not None:
             loaded.progress.output = self._settings.answer_format.value_of(loaded.answer)
         return loaded
 
     def load_sync(self, episode: str) -> Episode | None:
-        """`load`, from blocking code."""
+        """The same as `load`, for blocking code."""
         return run_sync(self.load(episode))
 
     async def delete(self, episode: str, *, busy_timeout: float = BUSY_SECONDS) -> bool:
-        """Erases the stored conversation with this id, and its files. False if there was none.
+        """Erases the stored conversation with this id, and its files. Returns whether it existed.
 
-        Like `run`, it first waits for a run that has the conversation.
+        Like `run`, it first waits for a run that has the conversation. If another program's read of
+        the store holds it up for a minute, it raises `StoreError`, and you must call it again.
         """
         seconds = checked_value("busy_timeout", busy_timeout, _Wait)
         return await self._own_store("delete").delete(checked_id(episode, "episode"), seconds)
 
     def delete_sync(self, episode: str, *, busy_timeout: float = BUSY_SECONDS) -> bool:
-        """`delete`, from blocking code."""
+        """The same as `delete`, for blocking code."""
         return run_sync(self.delete(episode, busy_timeout=busy_timeout))
 
     def _own_store(self, method: str) -> AgentStore:
@@ -226,9 +257,11 @@ class Agent(_Arguments[Deps]):
         max_concurrency: int | None = None,
         needs_approval: bool | NeedsApproval = False,
     ) -> Tool:
-        """This agent as a tool.
+        """Makes this agent a tool, so that another agent can hand it a task as a sub-agent.
 
-        Its episodes are stored with the caller's, and count against the caller's limits.
+        `description` tells the caller's model when to use it. `max_concurrency` caps how many of
+        its episodes run at once, and with `needs_approval` a person must approve each before it
+        starts. Its episodes are stored with the caller's, and count against the caller's limits.
         """
         return Tool(
             name,
@@ -289,7 +322,7 @@ class Agent(_Arguments[Deps]):
 
     def _give_task(self, episode: EpisodeProgress, given: object, prompt: Prompt | None) -> None:
         if prompt is not None:
-            raise UsageError("give a prompt or a task, not both; a task's prompt is its field")
+            raise UsageError("give a prompt or a task, not both; put the prompt in task['prompt']")
         if episode.messages:
             raise UsageError("a task starts an episode; to continue one, leave `task` out")
         if not isinstance(given, Mapping):

@@ -30,7 +30,7 @@ def find_attachments(paths: Sequence[str | Path], base: Path = Path()) -> list[A
         for attachment in _files_of(given):
             _check(attachment.source)
             if attachments.setdefault(attachment.place, attachment) != attachment:
-                raise UsageError(f"two attachments are named {str(attachment.place)!r}")
+                raise UsageError(f"two attachments are named {str(attachment.place)!r}; rename one")
             if len(attachments) > MAX_ATTACHMENTS:
                 raise UsageError(f"more than {MAX_ATTACHMENTS:,} files are attached")
     return list(attachments.values())
@@ -60,7 +60,10 @@ def _files_of(given: Attachment) -> Iterator[Attachment]:
     for path in sorted(folder.rglob("*")):
         # A link could bring in any file of the machine, or lead round in a circle.
         if path.is_symlink() and (path.is_dir() or not _leads_into(path, folder)):
-            raise UsageError(f"the attachment {path} links to a folder, or out of {folder}")
+            raise UsageError(
+                f"the attachment {path} links to a folder, or out of {folder}; "
+                "attach its target instead"
+            )
         if not path.is_dir():
             yield Attachment(path, given.place / path.relative_to(folder))
 

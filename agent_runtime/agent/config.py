@@ -20,7 +20,10 @@ from agent_runtime.tools.tool import Tool
 
 
 class Config:
-    """The settings of an agent.toml, or none. Keyword arguments of its methods beat the file."""
+    """The models and the agent that an agent.toml describes.
+
+    Raises `UsageError` if the file cannot be read or has a mistake. Without a path, it is empty.
+    """
 
     def __init__(self, path: str | Path | None = None) -> None:
         self._where = str(path or "config")
@@ -30,17 +33,21 @@ class Config:
 
     @property
     def model_names(self) -> list[str]:
+        """The names of the file's `[models.NAME]` tables."""
         return list(self._file.models)
 
     @property
     def default_model_name(self) -> str | None:
-        """The file's `model`, or else its only one."""
+        """Internal. The file's `model`, or else its only one."""
         if not self._file.model and len(self.model_names) == 1:
             return self.model_names[0]
         return self._file.model
 
     def model(self, name: str | None = None, **options: Any) -> Model:
-        """A model of the file, or any other under the file's defaults."""
+        """Makes the file's model of this name, or any other model under the file's `[defaults]`.
+
+        Without a name, it makes the file's `model`. Options of `Model` override the file.
+        """
         name = checked_value("name", name, str | None) or self.default_model_name
         if name:
             return self._models.build(name, options)
@@ -49,7 +56,7 @@ class Config:
         raise UsageError(NO_MODEL)
 
     def agent(self, model: Model | str | None = None, **options: Any) -> Agent:
-        """The agent that the file describes."""
+        """Makes the agent that the file describes. `model` and options of `Agent` override it."""
         file = self._file
         settings = self._options_of(file)
         if file.environment and "environment" not in options:
@@ -65,7 +72,7 @@ class Config:
     def tool_cache(
         self, path: Path | str | None = None, *, cache_only: bool = False
     ) -> ToolCache | None:
-        """The cache at `path`, or else the file's."""
+        """Internal. The cache at `path`, or else the file's."""
         if path is None and self._file.tool_cache:
             path = self._folder / self._file.tool_cache
         cache_only = cache_only or self._file.cache_only
@@ -76,7 +83,7 @@ class Config:
         return None
 
     def load_tools(self, choice: ToolChoice, model: Model | None = None) -> list[Tool]:
-        """`model` is the one that sub-agents inherit. The default is the file's."""
+        """Internal. `model` is the one that sub-agents inherit, by default the file's."""
         tools = ConfigTools(self._file, self._folder, self._where, self.model, self._options_of)
         return tools.load(choice, model)
 

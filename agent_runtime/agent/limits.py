@@ -20,19 +20,25 @@ _ON_TURNS = ("max_turns", "max_total_turns", "max_repeats")
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Limits(Options):
     max_turns: Count | None = 100
-    """The most replies to one message of the user's."""
+    """The most replies of the model to one message of the user."""
     max_total_turns: Count | None = None
     """The most replies in one episode, over all of the user's messages."""
     max_total_tokens: Count | None = None
-    """The most tokens for one episode, input and output, over all its turns."""
+    """The most tokens for one episode, input and output, including its sub-agents and summaries. If
+    a server reports no usage, four characters count as a token.
+    """
     max_cost: Positive | None = None
-    """The most US dollars for one episode."""
+    """The most US dollars for one episode. The model's prices must be known."""
     max_seconds: Positive | None = None
-    """The most time for one episode."""
+    """The most seconds for one episode. Whatever is running then is interrupted."""
     max_repeats: CountFromZero | None = 8
-    """End an episode that makes the same calls this often; 0 for never."""
+    """End an episode that makes the same calls with the same results this many times. 0 switches
+    the check off.
+    """
     last_turn: SwitchOrText | None = None
-    """At a limit, ask once more for an answer. By default a sub-agent out of turns is asked."""
+    """At a limit, ask the model once more for an answer, with calls forbidden. In Python or
+    agent.toml, a string is the wording of that request.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

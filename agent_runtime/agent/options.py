@@ -52,9 +52,11 @@ class PlainOptions(ViewRules, Limits):
     system: str | None = None
     """The system prompt."""
     workspaces: Annotated[Path | str, ReadWith(_writable_folder)] | None = None
-    """The folder in which each episode gets its own."""
+    """The folder in which each episode gets a folder of its own for its files."""
     needs_approval: list[str] | None = None
-    """The names of tools whose calls wait for approval, also in sub-agents. * is a wildcard."""
+    """The names of the tools whose calls wait for approval, also in sub-agents. A `*` stands for
+    any characters.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,16 +64,35 @@ class AgentOptions(PlainOptions):
     system: Annotated[Any, ReadWith(checked_system)] | None = None
     """The system prompt, or a function of the deps that returns it."""
     answer: Annotated[AnswerForm | Any, CHECKED_LATER] = "text"
-    """The answer's form: the last reply, its <answer> tags, a cited report, or a type."""
+    """The form of the answer. `"text"` is the last reply, `"tags"` is what its `<answer>` tags
+    hold, and `"report"` is a report with checked citations. A type asks for JSON that fits it.
+    """
     check_answer: Annotated[CheckAnswer, ReadWith(checked_function)] | None = None
-    """Accepts an answer with None or True, or sends it back with False or what is wrong."""
+    """A function of `(answer, messages)` that accepts the answer's text by returning `None` or
+    `True`, or sends it back with `False` or a reason. A parameter named `episode` gets the running
+    episode.
+
+    It may also end in `return re.fullmatch(...)`, whose `None` then rejects. A function that
+    returns a match in one place and `None` in another is refused, since `None` could mean either.
+    """
     before_call: Annotated[BeforeCall, function_of("call", "context")] | None = None
-    """Approves, changes or refuses a call."""
+    """A function of `(call, context)` that sees each valid call before it runs. `None` or `True`
+    lets the call run, a dict replaces its arguments, and `False`, a reason or an exception refuses
+    it. A regular expression's match is read as for `check_answer`.
+    """
     after_call: Annotated[AfterCall, function_of("call", "result", "context")] | None = None
-    """Sees a tool's result before the model does. What it returns takes the result's place."""
+    """A function of `(call, result, context)` that sees a result, as a `Message`, before the model
+    does. It returns `None` to keep it or any tool's result to replace it, or raises `ToolError`.
+
+    It also sees tools' errors, sub-agents' answers and results from the tool cache, which keeps
+    them as the tool gave them. It does not see refused calls, `results` that you supply, or results
+    that a replay takes from its recording.
+    """
     before_request: Annotated[BeforeRequest, function_of("request", "context")] | None = None
-    """Runs before each request to the model. It may withhold tools and add a message."""
+    """A function of `(request, context)` that gets a `NextRequest` before each turn. It runs once
+    for a turn, even if the request is sent again or the episode is resumed.
+    """
     environment: Annotated[MakeEnvironment, ReadWith(checked_maker)] | None = None
     """A subclass of `Environment`, or a function that makes one. Each episode gets its own."""
     tool_cache: Annotated[ToolCache | Path | str, ReadWith(_tool_cache)] | None = None
-    """Keeps the results of cacheable tools, for this run and later ones."""
+    """A `ToolCache`, or its path. It keeps cacheable tools' results for this run and later ones."""

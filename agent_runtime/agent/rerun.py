@@ -111,7 +111,9 @@ class _PastScope:
         raise LostState("an environment whose calls cannot be run again, as they use the workspace")
 
     def past(self) -> Past:
-        raise LostState("an environment whose calls cannot be run again, as they use a toolkit's")
+        raise LostState(
+            "an environment whose calls cannot be run again, as they use a toolkit's state"
+        )
 
     def keep_note(self, call: ToolCall, note: Any, running: str) -> None:
         pass

@@ -15,12 +15,14 @@ from agent_runtime.messages import Message
 
 
 class Finished(Struct, frozen=True):
-    """The last event of a stream."""
+    """The last event of `Agent.stream`."""
 
     episode: Episode
+    """The episode, as `Agent.run` would have returned it."""
 
 
 Event = AgentEvent | SubAgentEvent | Finished
+"""The type of everything that `Agent.stream` yields. Later releases may add kinds of event."""
 Listener = Callable[[Event], Awaitable[object]]
 
 

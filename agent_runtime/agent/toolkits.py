@@ -16,10 +16,11 @@ RESEARCH = "research"
 
 
 def load_tools(source: str | Path, /, **options: Any) -> list[Tool]:
-    """A toolkit's tools, built with its options; or those of a Python file.
+    """Returns the tools of a toolkit, as in `load_tools("web", timeout=10)`, or of a Python file.
 
-    A file stands for its `TOOLS` list, or else every `@tool` in it. The options of `research` are
-    those of its toolkits, by name: `load_tools("research", corpus={"path": ...})`.
+    A file gives its `TOOLS` list, or else every `@tool` in it. `research` takes options by toolkit,
+    as in `load_tools("research", corpus={"path": "notes"})`. Raises `UsageError` for an unknown
+    name, a wrong option, or something that the toolkit needs and the machine lacks.
     """
     if source == RESEARCH:
         return _load_all(source, options)

@@ -13,15 +13,21 @@ DEFAULT_SHARE = 0.75
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ViewRules(Options):
     keep_results: Count | None = None
-    """Show the model only the last so many results, or up to twice as many."""
+    """Show the model only this many of the latest tool results. Older ones are dropped in blocks,
+    so it sees up to twice as many.
+    """
     context_window: Count | None = None
-    """The model's window in tokens. The episode is summarised before it is full."""
+    """The model's context window, in tokens. The history is summarised before it fills the window.
+    """
     summarize_at: Annotated[float, Meta(gt=0, lt=1)] | None = None
-    """The share of the window at which that happens (default 0.75)."""
+    """The share of the context window at which the history is summarised, 0.75 by default. If no
+    window is given, it is summarised when the provider reports an overflow.
+    """
     summary_prompt: str | None = None
-    """What the model is asked, to get the summary."""
+    """Your own wording of the request for a summary."""
     recall: bool | None = None
-    """Once a result is hidden, offer a tool that shows it again (default true)."""
+    """Once a result is hidden, offer the model a tool that shows it again. This is on by default.
+    """
 
     @property
     def summarizes(self) -> bool:

@@ -26,8 +26,9 @@ _PATH_TOOLKITS = ("corpus", "skills", "mcp")
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AgentFlags(Flags, PlainOptions):
     tools: list[str] | None = None
-    """A toolkit (research, corpus, web, files, code, calculator) or a Python file of tools.
-    Repeatable. They replace the config's."""
+    """A toolkit (research, corpus, web, files, code, calculator) or a Python file of tools. Repeat
+    the flag for several. They replace the tools of --config.
+    """
     environment: str | None = None
     """A Python file with an Environment, as FILE.py or FILE.py:CLASS."""
     tool_option: list[str] | None = None
@@ -41,13 +42,14 @@ class AgentFlags(Flags, PlainOptions):
     tool_cache: PathOption | None = None
     """A file that keeps the results of cacheable tools, for this run and later ones."""
     cache_only: Annotated[bool, Parameter(show_default=False)] = False
-    """Answer those tools only from the cache."""
+    """Never run cacheable tools, and answer their calls only from --tool-cache."""
     answer: AnswerForm = "text"
-    """Take the last reply as the answer, or what it holds between <answer> tags. A report must
-    cite sources that were opened."""
+    """The form of the answer: the last reply, what its `<answer>` tags hold, or a report that cites
+    only sources that were opened.
+    """
     last_turn: Annotated[bool, Parameter(show_default=False)] = False  # as a flag, only a switch
     recall: Annotated[bool, Parameter(negative="--no-recall")] = True
-    """Once a result is hidden, offer a tool that shows it again."""
+    """Once a result is hidden, offer the model a tool that shows it again."""
 
     def build(self, model: ModelFlags) -> Agent:
         config = Config(model.config)

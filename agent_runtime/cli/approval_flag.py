@@ -15,7 +15,7 @@ from agent_runtime.tools.loading import function_named
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ApprovalFlag(Options):
     approvals: str | None = None
-    """Answers the calls that need approval: allow, refuse, or FILE.py:FUNCTION to decide."""
+    """How to answer the calls that need approval: allow, refuse, or FILE.py:FUNCTION to decide."""
 
     def policy(self) -> ApprovalPolicy | None:
         match self.approvals:

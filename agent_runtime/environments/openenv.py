@@ -18,6 +18,8 @@ from agent_runtime.support.masking import masked
 from agent_runtime.tools.context import Failure, LostState, ToolContext
 from agent_runtime.tools.tool import Tool
 
+__all__ = ["OpenEnv"]
+
 MAX_PAUSE = 2.0  # seconds between requests for a place on a full server
 
 _ABOUT_THE_ACTION = ("VALIDATION_ERROR", "EXECUTION_ERROR")
@@ -25,18 +27,30 @@ _ANOTHER_COURSE = "its OpenEnv session (the same seed and actions gave other res
 
 
 class OpenEnv(Environment):
-    """Subclass it, and set `url`. Each episode has a session of its own."""
+    """An environment that runs on an OpenEnv server. Subclass it, and set `url`.
+
+    Each episode has a session of its own. A task needs only an `id`, and its field `reset` holds
+    arguments for the server's `reset`. Unless a `seed` is among them, one is made from the id, so a
+    task's rollouts meet the same problem.
+
+    The first observation is the user's first message, or ends the system prompt if the task has a
+    prompt. The episode ends when the server says `done`, or when the model answers without a call
+    and the task has no script. A message from the server may have 100 MiB.
+
+    `url`, `headers` and `step_timeout` may change before a resume.
+    """
 
     url: str = ""
     """The server's address."""
     headers: Mapping[str, str] = {}
-    """For each request, such as `Authorization`."""
+    """Headers for each request, such as `Authorization`."""
     step_timeout: float | None = 600.0
-    """Seconds for the server's answer to one action."""
+    """The most seconds for the server's answer to one action."""
 
     replayable = True
     speaks_first = True
-    start_timeout = 3600.0  # it includes the wait for a place
+    start_timeout = 3600.0
+    """The most seconds for opening a session, including the wait for a place on a full server."""
 
     __may_change__ = (*Environment.__may_change__, "url", "headers", "step_timeout")
 
@@ -54,7 +68,11 @@ class OpenEnv(Environment):
             self.instructions = "\n\n".join(filter(None, [self.instructions, self._opening]))
 
     def describe(self, observation: Json) -> str:
-        """What the model is shown. Metadata is for programs, unless there is nothing else."""
+        """Returns the text that the model is shown for an observation. Override it to change that.
+
+        By default it is the observation as JSON, with its `metadata` only if there is nothing else.
+        Pictures are not shown as pictures.
+        """
         shown = {key: value for key, value in observation.items() if key != "metadata"}
         if "tool_name" in shown and shown.keys() <= {"tool_name", "result", "error"}:
             return _tool_text(shown)
@@ -69,6 +87,11 @@ class OpenEnv(Environment):
         return self._opening or "Begin."
 
     def score(self, episode: Episode) -> Any:
+        """Returns `reward`, the sum over the steps, `last_reward`, and whether the server is
+        `done`.
+
+        Without any reward, both numbers are 0. For a score of your own, read `state["rewards"]`.
+        """
         rewards = [reward for reward in self.state["rewards"] if reward is not None]
         last = rewards[-1] if rewards else 0
         return {"reward": sum(rewards), "last_reward": last, "done": self.state["done"]}

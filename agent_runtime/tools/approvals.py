@@ -22,14 +22,16 @@ REFUSED = "The call was refused: the user did not approve it."
 
 
 class PendingCall(ToolCall, frozen=True, omit_defaults=True):
-    """A call without a result. It has the arguments with which it would run.
+    """A call that has no result yet, with the arguments that it would run with.
 
-    `awaits` is what the caller must give: "approval" for `run(approvals=)`, or "result" for
-    `run(results=)`. It is None for a call that was only interrupted. The `id` is unique in the
-    whole episode, so a sub-agent's call has another here than in its messages.
+    Its `id` is unique in the whole episode. A sub-agent's call therefore has another id here than
+    in the sub-agent's messages.
     """
 
     awaits: Awaited | None = None
+    """What you must give: `"approval"` for `run(approvals=)`, or `"result"` for `run(results=)`. It
+    is `None` for a call that was only interrupted, and needs no answer.
+    """
 
 
 class Held(Struct, frozen=True, omit_defaults=True, tag="held"):

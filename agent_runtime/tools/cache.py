@@ -46,13 +46,16 @@ class ToolCache(Options):
     """A file that keeps the results of cacheable tools, for this run and later ones."""
 
     path: Annotated[Path | str, ReadWith(lambda path, _: as_path(path, "tool_cache").absolute())]
+    """The SQLite file. If it does not exist, it is created so that only its owner can read it."""
     _: KW_ONLY
     cache_only: bool = False
-    """Answer those tools only from the file, and never run them."""
+    """Never run cacheable tools. A call that is not in the file gets an error result, and the file
+    may be on a read-only disk.
+    """
 
     @functools.cached_property
     def file(self) -> "CacheFile":
-        """The runtime's side of the cache. It is not part of the public API."""
+        """Internal. The runtime's side of the cache."""
         return CacheFile(Path(self.path), self.cache_only)
 
     def __reduce__(self) -> tuple[Any, ...]:

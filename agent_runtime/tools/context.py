@@ -102,46 +102,55 @@ class Scope(Protocol):
 
 
 class ToolContext(Generic[Deps]):
-    """Annotate a tool's parameter with this class to be given one. The model never sees it.
+    """What a tool or a hook can know about, and ask of, the episode that calls it.
 
-    With `ToolContext[Services]`, a type checker knows that `deps` is a `Services`.
+    Annotate one of a tool's parameters with this class to be given one. The model never sees that
+    parameter. With `ToolContext[Services]`, a type checker knows that `deps` is a `Services`.
     """
 
     def __init__(self, scope: Scope, call: ToolCall, cache: ToolCache | None = None) -> None:
+        """Internal. The runtime makes one for each call."""
         self._scope = scope
         self._cache = cache
-        self.was_cached: bool | None = None  # what `through_cache` found
+        self.was_cached: bool | None = None
+        """Internal. What `through_cache` found."""
         self._call = call
-        self.cacheable = True  # set it to False to keep this call's result out of the tool cache
+        self.cacheable = True
+        """Set it to `False` to keep this call's result out of the tool cache."""
 
     @property
     def call(self) -> ToolCall:
+        """The call that is being answered."""
         return self._call
 
     @property
     def episode_id(self) -> str:
+        """The id of the episode that made the call."""
         return self._scope.episode_id
 
     @property
     def task(self) -> Mapping[str, Any] | None:
-        """The batch's task, target included."""
+        """The episode's task, if it has one. It includes the target, so keep it from the model."""
         return self._scope.task
 
     @property
     def messages(self) -> Sequence[Message]:
-        """The episode so far."""
+        """The episode's messages so far."""
         return tuple(self._scope.messages)
 
     @property
     def state(self) -> dict[str, Any]:
-        """JSON that all of the episode's tools share. It is stored with each result."""
+        """A dict of JSON that the episode's tools, hooks and sub-agents share.
+
+        It is stored with each result, and comes back after a resume or a fork.
+        """
         return self._scope.state_for(self._call)
 
     @property
     def deps(self) -> Deps:
-        """What the caller gave to `run(deps=)`, or None.
+        """What you gave to `run(deps=)`, or `None`.
 
-        A result that was made with them may be one user's own, so it is kept out of the tool cache.
+        Reading it sets `cacheable` to `False`, since the result may then be one user's own.
         """
         deps: Deps = self._scope.deps
         if deps is not None:
@@ -150,28 +159,30 @@ class ToolContext(Generic[Deps]):
 
     @property
     def resources(self) -> dict[str, Any]:
-        """Live objects and caches, shared with sub-agents. A resumed episode finds it empty.
+        """A dict for live objects and caches, which sub-agents share. Each run finds it empty.
 
-        Each value that has `aclose` or `close` is closed when the loop leaves the episode.
+        When the run ends, each value that has `aclose` or `close` is closed. A blocking tool gets a
+        new thread for each call unless it belongs to an environment, which matters for SQLite.
         """
         return self._scope.resources
 
     @property
     def workspace(self) -> Path:
-        """The episode's own folder, which survives a resume. Mark the tool `workspace=True`."""
+        """The episode's own folder. Mark a tool that uses it with `workspace=True`."""
         return self._scope.workspace()
 
     def on_close(self, cleanup: Callable[[], object]) -> None:
-        """Has a sync or async function called when the loop leaves the episode, however it does.
+        """Has a sync or async function called when the run ends, however it ends.
 
-        The last one that was added is called first.
+        The function that was added last is called first.
         """
         self._scope.on_close(cleanup)
 
     def end(self, reason: str = "ended", *, answer: str | None = None, limit: bool = False) -> None:
-        """Ends the whole episode once this call has its result, with `reason` as the stop reason.
+        """Ends the whole episode once this call has its result, even from a sub-agent.
 
-        Its status is `completed`, or with `limit`, `limit`.
+        `reason` becomes the episode's stop reason, and `answer` its answer. The status is
+        `completed`, or `limit` if you pass `limit=True`. Calls that have not begun do not run.
         """
         if not (isinstance(reason, str) and reason and isinstance(answer, str | None)):
             raise TypeError("the reason and the answer of `end` must be text")
@@ -179,26 +190,28 @@ class ToolContext(Generic[Deps]):
         self._scope.end(self._call, reason, limit, answer)
 
     def report_lost_state(self, what: str) -> None:
-        """Says that `what` did not come back after a resume or a fork.
+        """Reports that something, such as `"its database session"`, is gone after a resume.
 
-        It returns only where the user has asked to go on without it.
+        By default the episode then fails as `state_lost`. The method returns only under
+        `lost_state="continue"`.
         """
         self._scope.report_lost_state(what)
 
     def keep_open(self, what: str) -> None:
-        """Says that the episode now holds `what`, which could not be built again for certain.
+        """Reports that the episode holds something, named by `what`, that closing would lose.
 
-        It is then not closed to wait for a provider's batch job, and asks its model directly.
+        The episode is then not closed to wait for a provider's batch job, and asks its model
+        directly.
         """
         self._scope.keep_open(what)
 
     @property
     def past(self) -> Past:
-        """For our toolkits, like `keep_note`. Neither is part of the public API."""
+        """Internal. The earlier calls, from which a toolkit gets its state back."""
         return self._scope.past()
 
     def keep_note(self, note: Any, *, running: str = "") -> None:
-        """Stores JSON with this call's result, for `past` to give back.
+        """Internal. Stores JSON with this call's result, for `past` to give back.
 
         `running` names work that goes on by itself. If the episode is taken up again before the
         tool's next result, that work is lost state.
@@ -206,7 +219,7 @@ class ToolContext(Generic[Deps]):
         self._scope.keep_note(self._call, note, running)
 
     async def through_cache(self, key: str, fetch: Callable[[], Awaitable[str]]) -> str:
-        """What `fetch` gives, kept in the tool cache. Like `past`, it is not public.
+        """Internal. What `fetch` gives, kept in the tool cache.
 
         It is for a tool that must run every time, such as one that writes a file.
         """
@@ -223,9 +236,11 @@ class ToolContext(Generic[Deps]):
         return value
 
     async def generate(self, prompt: Any, *, model: Any = None) -> Message:
-        """One turn of `model`, or of the episode's own.
+        """Asks a model for one reply to a prompt, which is text or a list of messages.
 
-        It is stored, and counts against the episode's limits.
+        `model` is a `Model` or a name. The default is the agent's, or the environment's
+        `user_model` in `respond`. The reply is stored and counts against the episode's limits. If
+        the model is down, the episode fails and can be resumed.
         """
         return await self._scope.generate(self._call, prompt, model)
 

@@ -66,7 +66,7 @@ class ToolHandler:
         self._validate: Callable[[Json], Json]
         if function and parameters is None:
             if not validate:
-                raise UsageError("validate=False needs `parameters`, as type hints always count")
+                raise UsageError("validate=False needs `parameters`; type hints are always checked")
             signature = Signature(function)
             self._validate = signature
             self.description = signature.description

@@ -20,9 +20,10 @@ ADDED = "before_request"  # the `injected` of a message that the hook has added
 
 
 class NextRequest:
-    """What `before_request` is given. What it changes holds for this one request's turn."""
+    """The request that is about to be sent, as the hook `before_request` is given it."""
 
     def __init__(self, tools: Iterable[str], known_tools: Callable[[], Iterable[str]]) -> None:
+        """Internal. The runtime makes one for each turn."""
         self._tools = tuple(tools)
         self._known_tools = known_tools
         self._added: list[Message] = []
@@ -34,11 +35,15 @@ class NextRequest:
 
     @property
     def added(self) -> tuple[Message, ...]:
-        """The messages that `add` has made."""
+        """Internal. The messages that `add` has made."""
         return tuple(self._added)
 
     def withhold(self, *names: str) -> None:
-        """These tools are not offered, and do not run if the model calls them all the same."""
+        """Takes these tools out of this one request.
+
+        If the model calls one all the same, it gets an error result and the tool does not run. A
+        name that none of the episode's agents has raises `UsageError`.
+        """
         for name in names:
             if name not in self._tools and name not in (known := list(self._known_tools())):
                 hint = suggestion(str(name), known)
@@ -46,7 +51,10 @@ class NextRequest:
         self._tools = tuple(name for name in self._tools if name not in names)
 
     def add(self, text: str) -> None:
-        """Adds a message in the user's role. It stays in the conversation."""
+        """Adds a message in the user's role, with control tokens such as `<|im_end|>` escaped.
+
+        The message stays in the conversation, marked with `injected="before_request"`.
+        """
         if not (isinstance(text, str) and text.strip()):
             raise UsageError(f"request.add takes text that is not empty, not {described(text)}")
         text = escape_control_tokens(well_formed(text))

@@ -33,59 +33,76 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ToolOptions(Options):
     name: str | None = None
-    """What the model calls it. The default is the function's name."""
+    """What the model calls the tool. The default is the function's name."""
     description: str | None = None
-    """What the model is told about it. The default is the function's docstring."""
+    """What the model is told about the tool. The default is the function's docstring."""
     timeout: Positive | None = 600.0
-    """Seconds for one call."""
+    """The most seconds for one call. A blocking function cannot be stopped, so its thread is
+    abandoned and no longer counts for `max_concurrency` or `sequential`.
+    """
     max_concurrency: Count | None = None
-    """Calls at once, over all episodes and workers."""
+    """The most calls that run at once, over all episodes and workers."""
     max_result_chars: Count | None = 100_000
-    """The middle of a longer result is cut."""
+    """The most characters of a result. The middle of a longer one is cut, with a note of how much.
+    """
     pinned: bool = False
-    """Keep showing its results when a long episode drops or summarises the others."""
+    """Keep showing the tool's results when a long episode drops or summarises the others."""
     sequential: bool = False
-    """Run it alone, in its place among a turn's calls."""
+    """Run a call alone, in its place among the turn's calls, which otherwise run in parallel."""
     needs_approval: Annotated[bool | NeedsApproval, ReadWith(checked_need)] = False
-    """Whether a call waits until it is approved. A function of (call, context) decides for each."""
+    """Whether a call waits until it is approved. A function of `(call, context)` decides for each
+    call.
+    """
     repeatable: bool | None = None
-    """Whether a call that was interrupted may be run again.
-
-    By default it may, unless it was approved or its agent has a store.
+    """Whether a call that was interrupted is run again. If not, the model is told that the outcome
+    is unknown. By default it is run again, unless it was approved or the agent has a `store`.
     """
     strict: bool = False
-    """Have the provider enforce the schema while decoding."""
+    """Have the provider enforce the schema while it decodes, where it can."""
     cacheable: SwitchOrText = False
-    """Whether its results may be cached. Text becomes part of the cache's key."""
+    """Whether the tool cache may keep the results. A string says yes, and becomes part of the key.
+    """
     workspace: bool | Literal["read", "only"] = False
-    """Whether it uses the episode's workspace.
-
-    With "read" it changes nothing there. With "only" it changes nothing elsewhere, so a call that
-    was interrupted is undone and run again.
+    """Whether the tool uses the episode's workspace. `"read"` promises that it changes nothing
+    there. `"only"` promises that it changes nothing elsewhere, so that an interrupted call can be
+    undone and run again.
     """
     instructions: str | None = None
-    """Text for the system prompt. `{{today}}` in it becomes the day of the latest `run`."""
+    """Text to add to the system prompt. `{{today}}` in it becomes the date on which the episode
+    starts, or on which `run` continues it.
+    """
     answer_tags: bool = False
-    """Whether its instructions ask for the answer in <answer> tags, as `answer="tags"` would."""
+    """Internal. Its instructions ask for the answer in <answer> tags, as `answer="tags"` would."""
     version: str | None = None
-    """Stands for what it reads besides its code, such as a data file. A change is noticed."""
+    """Text that stands for what the tool reads besides its code, such as a data file's digest. A
+    resumed run and the tool cache notice when it changes.
+    """
     reveals: Annotated[Callable[[Path], bool], function_of("path")] | None = None
-    """Says whether the model can read a file through it. A batch keeps its targets from it."""
+    """A function that says whether the model can read a given path through this tool. A batch is
+    refused if a tool reveals its task file, its folder or its `jsonl` file.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Tool(ToolOptions):
-    """Make one with `@tool`, or here from a JSON Schema.
+    """Something that a model can call. Make one with `@tool`, or here from a JSON Schema.
 
-    A call to a tool without a function makes the episode wait for the caller's result.
+    For example: `Tool("search", description="...", parameters=SCHEMA, function=search)`. Each
+    option is also an attribute, for reading. Calling a tool calls its function, with no validation.
     """
 
     name: Annotated[str, CHECKED_LATER] = field(kw_only=False)
+    """What the model calls the tool. `@tool` takes the function's name by default."""
     parameters: Annotated[Mapping[str, Any] | None, CHECKED_LATER] = None
     """The arguments' JSON Schema. The default is made from the function's type hints."""
     function: Annotated[Callable[..., Any] | None, CHECKED_LATER] = None
+    """The sync or async function to run. Without one, a call makes the episode wait for the result
+    that you supply.
+    """
     validate: bool = True
-    """Whether arguments are checked against `parameters`, which are otherwise only shown."""
+    """Whether arguments are checked against `parameters`. With `False`, the schema is only shown to
+    the model, and the function gets any JSON object.
+    """
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -104,23 +121,24 @@ class Tool(ToolOptions):
 
     @functools.cached_property
     def handler(self) -> ToolHandler:
-        """The runtime's side of the tool. It is not part of the public API."""
+        """Internal. The runtime's side of the tool."""
         return ToolHandler(
             self.function, self.parameters, self.strict, self.max_concurrency, self.validate
         )
 
     @property
     def writes_workspace(self) -> bool:
+        """Internal. Whether a call may change the workspace."""
         return self.workspace in (True, "only")
 
     @functools.cached_property
     def spec(self) -> ToolSpec:
-        """What a model is offered."""
+        """The name, description and schema that a model is offered."""
         return ToolSpec(self.name, self.description or "", self.handler.schema, self.strict)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Changes with what decides its results: its code and bound values, and its `version`.
+        """Internal. Changes with the tool's code, its bound values and its `version`.
 
         A toolkit's options count as bound values, unless the toolkit sums them up in a `version`.
         """
@@ -183,9 +201,10 @@ def _with_keywords_of(options: Callable[P, object]) -> Callable[[Any], _Decorato
 
 @_with_keywords_of(ToolOptions)
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Makes a tool of a sync or async function, from its type hints and docstring.
+    """Makes a `Tool` of a sync or async function, from its type hints and its docstring.
 
-    The options are those of `Tool`.
+    Write `@tool`, `@tool(timeout=10)` or `tool(function)`. Raises `UsageError` if the function's
+    parameters cannot be described to a model.
     """
     check_keys(options, ToolOptions.names(), "@tool")
     if function is None:

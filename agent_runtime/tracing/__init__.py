@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 def instrument(
     tracer_provider: "TracerProvider | None" = None, *, content: bool = False
 ) -> contextlib.ExitStack:
-    """From now on, every episode, request to a model and call is an OpenTelemetry span.
+    """Switches tracing on, so that each episode, request and call is an OpenTelemetry span.
 
-    The spans go to `tracer_provider`, or else to the global one, also from a batch's workers.
-    Only with `content` do they hold messages, arguments, results and the texts of errors.
-    To stop, call `close` on what this returns, or use it in a `with` statement.
+    The spans go to `tracer_provider`, or else to the global one. They hold messages, arguments,
+    results and the texts of errors only with `content=True`. To stop tracing, call `close` on what
+    this returns, or use it in a `with` statement. It needs the extra `otel`.
     """
     trace = import_extra("opentelemetry.trace", "otel")
     if not isinstance(content, bool):
