@@ -26,7 +26,11 @@ FORMAT_VERSION = 1
 
 
 class Episode:
-    """One conversation with a model and its tools. Its attributes are for reading."""
+    """One conversation of an agent, from its prompt to its end. Its attributes are for reading.
+
+    `Agent.run` returns one, and a `Run` holds many. Pass your own `Episode()` to `run` to keep hold
+    of it even if the run is cancelled. Whatever is unknown is `None`, never 0.
+    """
 
     def __init__(
         self,
@@ -41,14 +45,18 @@ class Episode:
 
     @classmethod
     def of(cls, progress: EpisodeProgress) -> Self:
-        """The episode that shows `progress`. This is for the runtime's own use."""
+        """Internal. The episode that shows `progress`."""
         episode = cls.__new__(cls)
         vars(episode).update(_progress=progress)
         return episode
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The episode that `to_dict` gave, also by way of JSON. `Agent.run` can continue it."""
+        """Makes an episode again from what `to_dict` gave, so that `Agent.run` can continue it.
+
+        Raises `UsageError` if the data is incomplete, or if the state held a value that is not
+        JSON.
+        """
         if not isinstance(data, Mapping):
             raise UsageError(f"from_dict takes what to_dict gave, not {described(data)}")
         if "log" not in data:
@@ -68,21 +76,22 @@ class Episode:
             raise UsageError(f"the data is not as `to_dict` gave it ({problem:.200})") from None
 
     def show(self, progress: EpisodeProgress) -> None:
-        """From now on, shows a later record of itself. This is for the runtime's own use."""
+        """Internal. From now on, shows a later record of itself."""
         self._progress = progress
 
     @property
     def progress(self) -> EpisodeProgress:
-        """The record that the runtime works on. It is not part of the public API."""
+        """Internal. The record that the runtime works on."""
         return self._progress
 
     @property
     def id(self) -> str:
+        """The episode's id. It is random unless you or a batch chose it."""
         return self._progress.id
 
     @property
     def task(self) -> Mapping[str, Any] | None:
-        """The batch's task, target included."""
+        """The task that the episode was given, with its target, if it has one."""
         return self._progress.task
 
     @property
@@ -92,82 +101,97 @@ class Episode:
 
     @property
     def metadata(self) -> Json:
-        """This rollout's own further fields. What all of a task's rollouts share is the task's."""
+        """Further fields of this one episode, as from an import. The task has its own."""
         return self._progress.metadata
 
     @property
     def model(self) -> str | None:
+        """The name of the agent's model. Each reply's `turn` says which model answered."""
         return self._progress.model
 
     @property
     def tools(self) -> Sequence[ToolSpec]:
+        """The tools that the model is offered."""
         return self._progress.tools
 
     @property
     def messages(self) -> list[Message]:
+        """The whole conversation, including whatever a view has hidden from the model."""
         return self._progress.messages
 
     @property
     def status(self) -> Status:
+        """How the episode stands. Check it before you use `answer`."""
         return self._progress.status
 
     @property
     def stop_reason(self) -> str | None:
+        """Why the episode has that status, such as `max_turns`. It is `None` while it runs."""
         end = self._progress.end
         return end.stop_reason if end else None
 
     @property
     def answer(self) -> str | None:
+        """The answer as text, or `None` if the episode ended without one."""
         end = self._progress.end
         return end.answer if end else None
 
     @property
     def output(self) -> Any:
-        """The answer as the type that the agent asked for."""
+        """The answer as the type that the agent asked for. Only its text is stored, so an episode
+        that is read from a `Run` or by `from_dict` has none.
+        """
         return self._progress.output
 
     @property
     def error(self) -> str | None:
+        """What went wrong, if the episode failed or a provider refused its request."""
         end = self._progress.end
         return end.error if end else None
 
     @property
     def pending_calls(self) -> list[PendingCall]:
-        """The calls that wait for an approval or a result, also those of sub-agents."""
+        """The calls that have no result yet, including sub-agents' calls that wait for you."""
         return [pending.shown_as(id) for id, pending in pending_in(self._progress).items()]
 
     @property
     def usage(self) -> Usage:
-        """Of the whole episode, with its summaries, sub-agents and tools' own requests."""
+        """The tokens and the cost, including summaries, sub-agents and tools' own requests."""
         return self._progress.usage
 
     @property
     def user_usage(self) -> Usage:
-        """The part of `usage` that playing the user took."""
+        """The part of `usage` that a simulated user took."""
         return self._progress.user_usage
 
     @property
     def turns(self) -> int:
+        """How many replies the agent's model has given."""
         return self._progress.turns
 
     @property
     def seconds(self) -> float:
+        """How long the episode has run, without the time that it waited or was stopped."""
         return self._progress.seconds
 
     @property
     def cache_hits(self) -> int:
+        """How many results came from the tool cache."""
         return self._progress.cache_hits
 
     @property
     def cache_misses(self) -> int:
+        """How many calls to cacheable tools were not found in the tool cache."""
         return self._progress.cache_misses
 
     @property
     def scores(self) -> dict[str, float | None]:
+        """The value of each score, by its name."""
         return {name: score.value for name, score in self.score_details.items()}
 
     @property
     def score_details(self) -> dict[str, Score]:
+        """Each whole `Score`, with its explanation, by its name."""
         return self._progress.score_details
 
     @property
@@ -177,6 +201,7 @@ class Episode:
 
     @property
     def workspace(self) -> Path | None:
+        """The episode's own folder, if it has one."""
         return self._progress.workspace
 
     @property
@@ -198,6 +223,7 @@ class Episode:
         return map(Episode.of, self._progress.walk())
 
     def transcript(self, dialect: str = "hermes") -> str:
+        """The conversation as one text, as a model of that dialect would write and read it."""
         return get_dialect(dialect).transcript(self.messages, self.tools)
 
     def shown_before(self, index: int) -> list[Message]:
@@ -215,11 +241,16 @@ class Episode:
         return with_whole_prompts(self.messages)
 
     def to_dict(self) -> Json:
-        """The episode as JSON data, from which `from_dict` makes it again."""
+        """The episode as JSON data, which `run --json` prints and `from_dict` reads.
+
+        Beside the attributes, it has `setups`, to which each turn's `setup` is a key, and
+        `tool_turns`, the replies that tools asked of a model. Each of its `views` holds from the
+        message at `from` on. `log` is for `from_dict` alone, and exports leave it out.
+        """
         return self.to_record() | {"log": LogWriter(self._progress).as_data()}
 
     def to_record(self) -> Json:
-        """`to_dict` without the `log`, as it is exported. It is not part of the public API."""
+        """Internal. `to_dict` without the `log`, as it is exported."""
         data = {
             "version": FORMAT_VERSION,
             "id": self.id,
