@@ -1,6 +1,8 @@
 """Two runs, paired on the tasks that they share."""
 
+import functools
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +27,7 @@ from agent_runtime.runs.changes import each_difference
 from agent_runtime.runs.run import RunLike
 from agent_runtime.runs.signatures import with_keywords_of
 from agent_runtime.selection.selector import SelectionSummary, Selector
+from agent_runtime.store.report_queries import MEASURES
 from agent_runtime.support.options import one_or_several
 
 
@@ -50,7 +53,7 @@ class GroupDifference(Struct, frozen=True, kw_only=True):
     adjusted_p_value: float | None = None
 
 
-class Flip(Struct, frozen=True, kw_only=True):
+class Flip(Struct, frozen=True, kw_only=True, gc=False):
     """A task whose mean score is not the same in both runs."""
 
     task: str
@@ -102,7 +105,10 @@ def compare(a: RunLike, b: RunLike, **options: Any) -> Comparison:
     return compare_with(a, b, CompareOptions.read(options, "compare"))
 
 
-def compare_with(a: RunLike, b: RunLike, options: CompareOptions) -> Comparison:
+def compare_with(
+    a: RunLike, b: RunLike, options: CompareOptions, *, own_intervals: bool = True
+) -> Comparison:
+    """Without `own_intervals`, only differences get an interval, which takes a third as long."""
     with outcomes_of(a) as first, outcomes_of(b) as second:
         selection = narrow_all([first, second], options)
         pairing = paired(first, second, reworded=options.reworded)
@@ -124,16 +130,24 @@ def compare_with(a: RunLike, b: RunLike, options: CompareOptions) -> Comparison:
         lone = sorted({*names_a} ^ {*names_b})
         if lone and not options.score:
             warnings.append(f"only one of the runs has the score {', '.join(lone)}")
+        values = [(Scores(first, name), Scores(second, name)) for name in names]
+        with ThreadPoolExecutor(1) as pool:  # SQLite works there while the intervals are found
+            models = pool.submit(lambda: (first.models, second.models))
+            measures = pool.submit(_measures, first, second, pairs)
+            scores = {
+                ours.name: _compared(first, ours, theirs, pairs, groups, own_intervals)
+                for ours, theirs in values
+            }
         return Comparison(
             runs=(first.folder, second.folder),
             selection=selection,
-            models=(first.models, second.models),
+            models=models.result(),
             shared_tasks=len(pairs),
             unshared_tasks=(len(first.wanted) - len(pairs), len(second.wanted) - len(pairs)),
             unpaired=pairing.unpaired,
             episodes=(first.counts, second.counts),
-            scores={name: _compared(name, first, second, pairs, groups) for name in names},
-            measures=_measures(first, second, pairs),
+            scores=scores,
+            measures=measures.result(),
             config_changes=_config_changes(first, second),
             notes=[*first.notes(), *second.notes(), *pairing.notes],
             warnings=warnings,
@@ -190,13 +204,9 @@ def require_todays_rules(name: str, runs: Sequence[Outcomes]) -> None:
 def _measures(
     first: Outcomes, second: Outcomes, pairs: list[Pair]
 ) -> dict[str, tuple[float | None, float | None]]:
-    a = first.measures({pair.a for pair in pairs})
-    b = second.measures({pair.b for pair in pairs})
-    return {name: (_mean(a[name]), _mean(b[name])) for name in a if a[name] or b[name]}
-
-
-def _mean(values: list[float]) -> float | None:
-    return mean(values) if values else None
+    a = first.mean_measures(pair.a for pair in pairs)
+    b = second.mean_measures(pair.b for pair in pairs)
+    return {name: (a.get(name), b.get(name)) for name in MEASURES if name in a or name in b}
 
 
 def _config_changes(first: Outcomes, second: Outcomes) -> list[str]:
@@ -206,18 +216,17 @@ def _config_changes(first: Outcomes, second: Outcomes) -> list[str]:
 
 
 def _compared(
-    name: str,
     first: Outcomes,
-    second: Outcomes,
+    a: Scores,
+    b: Scores,
     pairs: list[Pair],
     groups: Mapping[str, Mapping[str, list[Pair]]],
+    own_intervals: bool,
 ) -> ScoreComparison:
-    a = Scores(first, name)
-    b = Scores(second, name)
     tasks_a = {pair.a for pair in pairs}
     tasks_b = {pair.b for pair in pairs}
-    missing = _missing(first, a, tasks_a), _missing(second, b, tasks_b)
-    bounds = joint_bounds([a, b])
+    missing = a.missing(tasks_a), b.missing(tasks_b)
+    test = PairedTest(joint_bounds([a, b]), own_intervals=own_intervals)
     least = min(a.least, b.least)
 
     filled_a = a.means_with_missing(least) if any(missing) else a.means
@@ -226,12 +235,19 @@ def _compared(
     def scored_in_both(some: list[Pair]) -> list[Pair]:
         return [pair for pair in some if pair.a in a.means and pair.b in b.means]
 
+    def difference(
+        some: list[Pair], of_a: Mapping[int, float], of_b: Mapping[int, float]
+    ) -> Difference:
+        values_a = first.independent({pair.a: of_a[pair.a] for pair in some})
+        values_b = first.independent({pair.a: of_b[pair.b] for pair in some})
+        return test.of(values_a, values_b)
+
     def differences(some: list[Pair]) -> tuple[Difference | None, Difference]:
         both = scored_in_both(some)
-        scored = _difference(first, both, a.means, b.means, bounds) if both else None
+        scored = difference(both, a.means, b.means) if both else None
         if scored and not any(missing):
             return scored, scored
-        return scored, _difference(first, some, filled_a, filled_b, bounds)
+        return scored, difference(some, filled_a, filled_b)
 
     def broken_down(field: str) -> list[GroupDifference]:
         found = []
@@ -246,7 +262,12 @@ def _compared(
         ]
 
     scored, with_missing = differences(pairs)
-    flips = _flips(scored_in_both(pairs), a.means, b.means)
+    flips = test.largest_first(
+        [
+            Flip(task=pair.id, prompt=pair.prompt, a=a.means[pair.a], b=b.means[pair.b])
+            for pair in scored_in_both(pairs)
+        ]
+    )
     return ScoreComparison(
         scored=scored,
         with_missing=with_missing,
@@ -260,41 +281,37 @@ def _compared(
     )
 
 
-def _missing(outcomes: Outcomes, scores: Scores, tasks: set[int]) -> int:
-    return sum(outcomes.wanted[task] - len(scores.by_task.get(task, ())) for task in tasks)
-
-
 def _unreadable(scores: Scores, tasks: set[int]) -> int:
     return sum(count for task, count in scores.unreadable.items() if task in tasks)
 
 
-def _flips(pairs: list[Pair], a: Mapping[int, float], b: Mapping[int, float]) -> list[Flip]:
-    sizes = {pair: abs(change(a[pair.a], b[pair.b])) for pair in pairs}
-    changed = sorted((pair for pair in pairs if sizes[pair]), key=lambda pair: -sizes[pair])
-    return [Flip(task=pair.id, prompt=pair.prompt, a=a[pair.a], b=b[pair.b]) for pair in changed]
+class PairedTest:
+    """Sets one score of two runs against each other, task by task."""
 
+    def __init__(self, bounds: Bounds | None, *, own_intervals: bool) -> None:
+        self._bounds = bounds
+        self._own_intervals = own_intervals
+        self._change = functools.cache(change)  # a task's change is asked for several times
 
-def _difference(
-    first: Outcomes,
-    pairs: list[Pair],
-    a: Mapping[int, float],
-    b: Mapping[int, float],
-    bounds: Bounds | None,
-) -> Difference:
-    values_a = first.independent({pair.a: a[pair.a] for pair in pairs})
-    values_b = first.independent({pair.a: b[pair.b] for pair in pairs})
-    return difference_of(values_a, values_b, bounds)
+    def of(self, values_a: list[float], values_b: list[float]) -> Difference:
+        """The values are those of the same independent tasks, in the same order."""
+        bounds = self._bounds
+        changes = list(map(self._change, values_a, values_b))
+        reach = bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0])
+        return Difference(
+            a=self._own(values_a),
+            b=self._own(values_b),
+            difference=estimate(changes, reach),
+            p_value=p_value(changes, reach),
+        )
 
+    def _own(self, values: list[float]) -> Estimate:
+        if self._own_intervals:
+            return estimate(values, self._bounds)
+        return Estimate(mean=mean(values), low=None, high=None, tasks=len(values))
 
-def difference_of(
-    values_a: list[float], values_b: list[float], bounds: Bounds | None
-) -> Difference:
-    """The values are those of the same independent tasks, in the same order."""
-    changes = list(map(change, values_a, values_b))
-    reach = bounds and (bounds[0] - bounds[1], bounds[1] - bounds[0])
-    return Difference(
-        a=estimate(values_a, bounds),
-        b=estimate(values_b, bounds),
-        difference=estimate(changes, reach),
-        p_value=p_value(changes, reach),
-    )
+    def largest_first(self, flips: list[Flip]) -> list[Flip]:
+        """Those that did not change are left out."""
+        sizes = [abs(self._change(flip.a, flip.b)) for flip in flips]
+        order = sorted(range(len(flips)), key=sizes.__getitem__, reverse=True)
+        return [flips[place] for place in order if sizes[place]]

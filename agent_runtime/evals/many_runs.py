@@ -11,7 +11,7 @@ from msgspec import Struct
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.breakdown import natural_order
 from agent_runtime.evals.comparisons import (
-    difference_of,
+    PairedTest,
     narrow_all,
     require_todays_rules,
     shared_tasks_by,
@@ -21,7 +21,7 @@ from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, outcomes_of, s
 from agent_runtime.evals.pairing import shared_by_all
 from agent_runtime.evals.scores import Scores, joint_bounds
 from agent_runtime.evals.settings import differing_settings, name_parts
-from agent_runtime.evals.statistics import Estimate, estimate, holm, mean
+from agent_runtime.evals.statistics import Estimate, estimate, holm
 from agent_runtime.messages import Json
 from agent_runtime.runs.run import RunLike
 from agent_runtime.runs.selecting import folders_of
@@ -160,7 +160,6 @@ def _columns(runs: Sequence[Outcomes], tasks: list[_Task]) -> list[Column]:
     names = name_parts(settings, [run.folder for run in runs])
     columns = []
     for side, run in enumerate(runs):
-        measures = run.measures({task[side] for task in tasks})
         columns.append(
             Column(
                 name=", ".join(names[side]),
@@ -168,7 +167,7 @@ def _columns(runs: Sequence[Outcomes], tasks: list[_Task]) -> list[Column]:
                 settings=settings[side],
                 episodes=run.counts,
                 unshared_tasks=len(run.wanted) - len(tasks),
-                measures={name: mean(values) for name, values in measures.items() if values},
+                measures=run.mean_measures(task[side] for task in tasks),
             )
         )
     return columns
@@ -193,7 +192,10 @@ class _Score:
         return ScoreRows(
             scored=self._estimates(self._means, self._scored_by_all(tasks)),
             with_missing=self._estimates(self._filled, tasks),
-            missing=[self._missing(side, tasks) for side in range(len(self._runs))],
+            missing=[
+                scores.missing({task[side] for task in tasks})
+                for side, scores in enumerate(self._scores)
+            ],
             missing_as=self._least,
             groups=[
                 self._group(field, value, [tasks[place] for place in places])
@@ -228,11 +230,6 @@ class _Score:
             task for task in tasks if all(task[side] in self._means[side] for side in self._sides)
         ]
 
-    def _missing(self, side: int, tasks: list[_Task]) -> int:
-        wanted = self._runs[side].wanted
-        by_task = self._scores[side].by_task
-        return sum(wanted[task[side]] - len(by_task.get(task[side], ())) for task in tasks)
-
     def _values(self, means: Mapping[int, float], side: int, tasks: list[_Task]) -> list[float]:
         return self._runs[0].independent({task[0]: means[task[side]] for task in tasks})
 
@@ -249,7 +246,9 @@ class _Score:
             return []
         values = {side: self._values(self._means[side], side, tasks) for side in self._sides}
         pairs = list(itertools.combinations(self._sides, 2))
-        tests = [difference_of(values[a], values[b], self._bounds) for a, b in pairs]
+        tests = [
+            PairedTest(self._bounds, own_intervals=False).of(values[a], values[b]) for a, b in pairs
+        ]
         adjusted = holm([test.p_value for test in tests])
         return [
             PairTest(

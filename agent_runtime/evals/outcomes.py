@@ -6,10 +6,11 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
+from agent_runtime.evals.statistics import rounded
 from agent_runtime.messages import Json
 from agent_runtime.runs.run import RunLike, folder_of
 from agent_runtime.scorers.built_in import BUILT_IN
@@ -22,13 +23,12 @@ from agent_runtime.store.migration import WITHOUT_SUBAGENTS
 from agent_runtime.store.plan import Plan
 from agent_runtime.store.reader import StoreReader
 from agent_runtime.store.records import FINISHED
+from agent_runtime.store.report_queries import Episodes
 
 NEEDS_WHOLE_TASKS = (
     "needs each task's rollouts as they came, and the selection drops some for how they went. "
     "Select whole tasks, as with 'task.level = hard' or 'pass_rate < 1'"
 )
-
-_Episode = tuple[int, int, int, str, int]  # as `queries.episodes` gives them
 
 
 class EpisodeCounts(Struct, frozen=True, kw_only=True):
@@ -89,32 +89,38 @@ class Outcomes:
             count < before[task] for task, count in after.items()
         )
 
-    def _not_begun(self, begun: list[_Episode]) -> Iterator[tuple[int, int]]:
+    def _not_begun(self, begun: Episodes) -> Iterator[tuple[int, int]]:
         """Tasks and rollouts. Earlier batches' other ones do not make up for them."""
         wanted = range(self.rollouts.start, min(self.rollouts.stop, self._plan.rollouts))
-        counts = Counter(task for _, task, rollout, _, _ in begun if rollout in wanted)
-        short = {task for task in self._plan.tasks() if counts[task] < len(wanted)}
-        there = {(task, rollout) for _, task, rollout, _, _ in begun if task in short}
+        planned = self._plan.tasks()
+        counts = Counter(begun.of_rollouts(wanted).tasks if planned else ())
+        short = {task for task in planned if counts[task] < len(wanted)}
+        if not short:
+            return iter(())
+        there = {pair for pair in zip(begun.tasks, begun.rollouts, strict=True) if pair[0] in short}
         return (pair for pair in itertools.product(sorted(short), wanted) if pair not in there)
 
-    def _count(self, begun: list[_Episode], not_begun: Counter[int]) -> None:
-        sample = [episode for episode in begun if episode[2] in self.rollouts]
+    def _count(self, begun: Episodes, not_begun: Counter[int]) -> None:
+        sample = begun.of_rollouts(self.rollouts)
         with_provider = queries.with_provider(self.store)
         self.counts = _counted(begun, not_begun.total(), with_provider)
         self.sample = self.counts
-        if len(sample) < len(begun):
+        if sample is not begun:
             self.sample = _counted(sample, not_begun.total(), with_provider)
 
-        self.sample_episodes = {number: task for number, task, _, _, _ in sample}  # that have begun
-        self.wanted = Counter(task for _, task, _, _, _ in sample)  # episodes by task
+        self.wanted = Counter(sample.tasks)  # episodes by task
         self.wanted.update(not_begun)
-        # The tasks of the sample's finished episodes.
-        self.own_episodes: dict[int, int] = {}
-        self.fallback_episodes: dict[int, int] = {}
-        for number, task, _, status, fallback_turns in sample:
-            if status in FINISHED:
-                kind = self.fallback_episodes if fallback_turns else self.own_episodes
-                kind[number] = task
+        # Each of these gives the tasks of some of the sample's episodes.
+        self.sample_episodes = dict(zip(sample.numbers, sample.tasks, strict=True))  # if begun
+        self.own_episodes = self.sample_episodes.copy()  # if finished, without a fallback
+        self.fallback_episodes: dict[int, int] = {}  # if finished, with one
+        for number, status, fallback_turns in zip(
+            sample.numbers, sample.statuses, sample.fallback_turns, strict=True
+        ):
+            if status not in FINISHED:
+                del self.own_episodes[number]
+            elif fallback_turns:
+                self.fallback_episodes[number] = self.own_episodes.pop(number)
 
     @property
     def is_fork(self) -> bool:
@@ -182,28 +188,23 @@ class Outcomes:
     def _origins(self) -> dict[int, str]:
         return queries.fork_origins(self.store)
 
-    def measures(self, tasks: Collection[int] | None = None) -> dict[str, list[float]]:
-        """The known values of the model's own finished episodes."""
-        rows = queries.measures(self.store)
-        if tasks is not None:
-            rows = [row for row in rows if row[0] in tasks]
-        return {
-            name: [row[column] for row in rows if row[column] is not None]
-            for column, name in enumerate(queries.MEASURES, 1)
-        }
+    def mean_measures(self, tasks: Iterable[int]) -> dict[str, float]:
+        """Of the model's own finished episodes of these tasks."""
+        means = queries.mean_measures(self.store, tasks)
+        return {name: rounded(mean) for name, mean in means.items()}
 
-    def stop_reasons(self) -> dict[str, int]:
-        return queries.counts_by(self.store, "stop_reason")
-
-    def tools(self) -> dict[str, int]:
-        """How many episodes called each tool."""
+    def stop_reasons_and_tools(self) -> tuple[dict[str, int], dict[str, int]]:
+        """How many episodes have each stop reason, and how many called each tool."""
+        stop_reasons: Counter[str] = Counter()
+        tool_sets: Counter[str] = Counter()
+        for stop_reason, called, count in queries.stops_and_tools(self.store):
+            if stop_reason is not None:
+                stop_reasons[stop_reason] += count
+            tool_sets[called or ""] += count
         tools: Counter[str] = Counter()
-        for called, count in queries.counts_by(self.store, "called").items():
+        for called, count in _commonest_first(tool_sets).items():
             tools.update({name: count for name in called.split("\n") if name})
-        return dict(tools.most_common())
-
-    def tasks(self) -> Iterator[tuple[int, Json]]:
-        return (found for found in queries.tasks(self.store) if found[0] in self.wanted)
+        return _commonest_first(stop_reasons), dict(tools.most_common())
 
     def notes(self) -> list[str]:
         """What the scores leave out, and why."""
@@ -244,19 +245,25 @@ class Outcomes:
         return [f"{self.folder} {warning}" for warning in warnings]
 
 
-def _counted(begun: list[_Episode], not_begun: int, with_provider: set[int]) -> EpisodeCounts:
-    statuses = Counter(status for _, _, _, status, _ in begun)
+def _commonest_first(counts: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+
+def _counted(begun: Episodes, not_begun: int, with_provider: set[int]) -> EpisodeCounts:
+    statuses = Counter(begun.statuses)
+    with_fallback = itertools.compress(begun.statuses, begun.fallback_turns)
+    by_number = zip(begun.numbers, begun.statuses, strict=True) if with_provider else ()
     return EpisodeCounts(
-        total=len(begun) + not_begun,
+        total=len(begun.numbers) + not_begun,
         completed=statuses["completed"],
         limit=statuses["limit"],
         failed=statuses["failed"],
         running=statuses["running"],
         not_begun=not_begun,
-        fallback=sum(status in FINISHED for _, _, _, status, turns in begun if turns),
+        fallback=sum(status in FINISHED for status in with_fallback),
         waiting=statuses["waiting"],
         with_provider=sum(
-            status == "running" for number, _, _, status, _ in begun if number in with_provider
+            status == "running" for number, status in by_number if number in with_provider
         ),
     )
 

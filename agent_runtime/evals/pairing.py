@@ -40,40 +40,74 @@ class Pairing(NamedTuple):
 
 
 class _Task(NamedTuple):
-    """It holds hashes, since the tasks of two runs may not fit in memory."""
+    """It holds a hash of its JSON, since the tasks of two runs may not fit in memory."""
 
     number: int
-    start: str
+    whole: int
+
+
+class _Parts(NamedTuple):
+    """Hashes of what a task asks, and of the answer that it expects."""
+
     question: int
     target: int | None
 
 
+class _Side:
+    """A run's tasks by id. One is looked into only if its JSON is not that of the other run."""
+
+    def __init__(self, outcomes: Outcomes) -> None:
+        self.outcomes = outcomes
+        self.tasks = {
+            id: _Task(number, hash(data))
+            for number, id, data in queries.stored_tasks(outcomes.store)
+            if number in outcomes.wanted
+        }
+        self._parts: dict[str, _Parts] = {}
+
+    def task(self, id: str) -> Json:
+        return queries.task(self.outcomes.store, self.tasks[id].number)
+
+    def parts(self, id: str) -> _Parts:
+        if id not in self._parts:
+            task = self.task(id)
+            asked = [task.get(field) for field in ("prompt", "messages", *_MATERIAL)]
+            self._parts[id] = _Parts(hash(_encode(asked)), _target(task))
+        return self._parts[id]
+
+
 def paired(first: Outcomes, second: Outcomes, *, reworded: bool) -> Pairing:
     """With `reworded`, an id and a target are enough. Raises UsageError if no task is shared."""
-    return _paired(first, _tasks(first), second, _tasks(second), reworded)
+    a, b = _Side(first), _Side(second)
+    ids, unpaired, notes = _matched(a, b, reworded)
+    starts = {number: prompt_start(task) for number, task in queries.tasks(first.store)}
+    pairs = [
+        Pair(id, a.tasks[id].number, b.tasks[id].number, starts[a.tasks[id].number]) for id in ids
+    ]
+    return Pairing(pairs, unpaired, notes)
 
 
 def shared_by_all(
     runs: Sequence[Outcomes], *, reworded: bool
 ) -> tuple[list[tuple[int, ...]], list[str]]:
     """The tasks that every two runs would pair, each as its numbers in the runs, and notes."""
-    tasks = [_tasks(run) for run in runs]
-    ids = set(tasks[0])
+    sides = [_Side(run) for run in runs]
+    ids = set(sides[0].tasks)
     notes = []
-    for one, other in itertools.combinations(zip(runs, tasks, strict=True), 2):
-        pairing = _paired(*one, *other, reworded)
-        ids.intersection_update(pair.id for pair in pairing.pairs)
-        notes += pairing.notes
+    for one, other in itertools.combinations(sides, 2):
+        matched, _, more_notes = _matched(one, other, reworded)
+        ids.intersection_update(matched)
+        notes += more_notes
     if not ids:
         raise UsageError("no task is in all of these runs. Name only those that share their tasks")
-    shared = [tuple(known[id].number for known in tasks) for id in tasks[0] if id in ids]
+    shared = [tuple(side.tasks[id].number for side in sides) for id in sides[0].tasks if id in ids]
     return shared, list(dict.fromkeys(notes))
 
 
-def _paired(
-    first: Outcomes, a: dict[str, _Task], second: Outcomes, b: dict[str, _Task], reworded: bool
-) -> Pairing:
-    ids = [id for id in a if id in b]
+def _matched(one: _Side, other: _Side, reworded: bool) -> tuple[list[str], list[str], list[str]]:
+    """The ids that stand for one task, those that stand for two, and notes on them."""
+    first, second = one.outcomes, other.outcomes
+    ids = [id for id in one.tasks if id in other.tasks]
     if not ids and first.selection:
         raise UsageError(f"the selection leaves {first.folder} and {second.folder} no shared task")
     if not ids:
@@ -82,24 +116,26 @@ def _paired(
             "without an id is named after its prompt: to compare prompts, give the tasks ids or "
             "use --prompt-template"
         )
-    other_target = [id for id in ids if _differ(a[id].target, b[id].target)]
-    other_words = [id for id in ids if a[id].question != b[id].question]
+    unlike = [id for id in ids if one.tasks[id].whole != other.tasks[id].whole]
+    a = {id: one.parts(id) for id in unlike}
+    b = {id: other.parts(id) for id in unlike}
+    other_target = [id for id in unlike if _differ(a[id].target, b[id].target)]
+    other_words = [id for id in unlike if a[id].question != b[id].question]
     other_question = []
     if not (reworded or _targets_vouch(other_words, a, b)):
         other_question = [
             id
             for id in other_words
             if not _differ(a[id].target, b[id].target)
-            and not _one_holds_other(_asked(first, a[id]), _asked(second, b[id]))
+            and not _one_holds_other(_asked(first, one.task(id)), _asked(second, other.task(id)))
         ]
     unpaired = {*other_target, *other_question}
     notes = _notes(other_target, other_question, [id for id in other_words if id not in unpaired])
-    pairs = [Pair(id, a[id].number, b[id].number, a[id].start) for id in ids if id not in unpaired]
-    if not pairs:
+    if len(unpaired) == len(ids):
         raise UsageError(
             f"{first.folder} and {second.folder} share ids, but no task: {'; '.join(notes)}"
         )
-    return Pairing(pairs, [id for id in ids if id in unpaired], notes)
+    return [id for id in ids if id not in unpaired], [id for id in ids if id in unpaired], notes
 
 
 def prompt_start(task: Json) -> str:
@@ -112,14 +148,6 @@ def prompt_start(task: Json) -> str:
         texts = [part.get("text", "") if isinstance(part, dict) else part for part in said]
         said = " ".join(map(str, texts))
     return str(said or "")[:PROMPT_CHARS]
-
-
-def _tasks(outcomes: Outcomes) -> dict[str, _Task]:
-    tasks = {}
-    for number, task in outcomes.tasks():
-        question = hash(_encode([task.get(field) for field in ("prompt", "messages", *_MATERIAL)]))
-        tasks[str(task["id"])] = _Task(number, prompt_start(task), question, _target(task))
-    return tasks
 
 
 def _target(task: Json) -> int | None:
@@ -146,7 +174,7 @@ def _differ(a: int | None, b: int | None) -> bool:
     return a != b and a is not None and b is not None
 
 
-def _targets_vouch(ids: list[str], a: dict[str, _Task], b: dict[str, _Task]) -> bool:
+def _targets_vouch(ids: list[str], a: dict[str, _Parts], b: dict[str, _Parts]) -> bool:
     """Whether these tasks' targets all agree, and are too varied to do so by chance."""
     if not ids or any(a[id].target is None or a[id].target != b[id].target for id in ids):
         return False
@@ -159,8 +187,7 @@ class _Asked(NamedTuple):
     material: list[Any]
 
 
-def _asked(outcomes: Outcomes, known: _Task) -> _Asked:
-    task = queries.task(outcomes.store, known.number)
+def _asked(outcomes: Outcomes, task: Json) -> _Asked:
     said = [m.get("content") for m in task.get("messages") or () if m.get("role") == "user"]
     text = " ".join(_texts([task.get("prompt"), said]))
     for config in reversed(outcomes.configs):

@@ -1,7 +1,8 @@
 """The report on one run."""
 
+import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -35,11 +36,7 @@ from agent_runtime.messages import Usage
 from agent_runtime.runs.run import RunLike
 from agent_runtime.runs.signatures import with_keywords_of
 from agent_runtime.selection.selector import SelectionSummary, Selector
-from agent_runtime.store.report_queries import (
-    episodes_with_estimated_cost,
-    scoring_error,
-    usage_of_agent_and_user,
-)
+from agent_runtime.store import report_queries
 from agent_runtime.support.options import one_or_several
 
 
@@ -160,8 +157,9 @@ def report_with(run: RunLike, options: ReportOptions) -> Report:
         label_names = [name for name in asked if name in outcomes.label_names]
         labels = label_reports(outcomes, label_names, options.known_labels)
         rubrics = {name: criteria_report(outcomes, name) for name in names}
-        measures = outcomes.measures()
-        usage, user_usage = usage_of_agent_and_user(outcomes.store)
+        measures = report_queries.measures(outcomes.store)
+        spending = report_queries.spending(outcomes.store)
+        stop_reasons, tools_called = outcomes.stop_reasons_and_tools()
         return Report(
             run=outcomes.folder,
             selection=outcomes.selection,
@@ -175,11 +173,11 @@ def report_with(run: RunLike, options: ReportOptions) -> Report:
             labels=labels,
             criteria={name: rubric for name, rubric in rubrics.items() if rubric},
             measures={name: spread(values) for name, values in measures.items() if values},
-            usage=usage,
-            user_usage=user_usage,
-            estimated_costs=episodes_with_estimated_cost(outcomes.store),
-            stop_reasons=outcomes.stop_reasons(),
-            tools_called=outcomes.tools(),
+            usage=spending.agent,
+            user_usage=spending.user,
+            estimated_costs=spending.estimated,
+            stop_reasons=stop_reasons,
+            tools_called=tools_called,
             notes=outcomes.notes(),
             warnings=[
                 *outcomes.warnings(),
@@ -237,7 +235,7 @@ def score_report(
     scored = over(scores.means, outcomes.wanted)
     first_error = None
     if scores.failed:
-        first_error = scoring_error(outcomes.store, min(scores.failed), name)
+        first_error = report_queries.scoring_error(outcomes.store, min(scores.failed), name)
     return ScoreReport(
         scored=scored,
         with_missing=over(filled, outcomes.wanted) if missing else scored,
@@ -281,10 +279,13 @@ def _pass_rates(
         task: (len(values), len([value for value in values if value >= least]))
         for task, values in scores.by_task.items()
     }
-    kinds = set(tallies.values())
+    kinds = Counter(tallies.values())
 
     def rate(chance: Callable[[int, int, int], float], k: int) -> Estimate:
         chances = {tally: chance(k, *tally) for tally in kinds if tally[0] >= k}
+        if not outcomes.is_fork:  # tasks that are alike are then not gone through one by one
+            values = ([chances[tally]] * kinds[tally] for tally in chances)
+            return estimate([*itertools.chain.from_iterable(values)], UNIT)
         by_task = {task: chances[tally] for task, tally in tallies.items() if tally in chances}
         return estimate(outcomes.independent(by_task), UNIT)
 

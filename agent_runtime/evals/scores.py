@@ -1,5 +1,6 @@
 """One scorer's values on a run."""
 
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Mapping
@@ -14,41 +15,60 @@ class Scores:
 
     def __init__(self, outcomes: Outcomes, name: str) -> None:
         self.name = name
-        self.by_task: dict[int, list[float]] = defaultdict(list)
-        self.by_episode: dict[int, float] = {}
+        self._outcomes = outcomes
+        tasks = outcomes.own_episodes
+        self.by_episode = queries.score_values(outcomes.store, name)
         self.of_fallbacks: dict[int, list[float]] = defaultdict(list)
+        self.by_task: dict[int, list[float]] = defaultdict(list)
+        others = []
+        for episode, value in self.by_episode.items():
+            if episode in tasks:
+                self.by_task[tasks[episode]].append(value)
+            else:
+                others.append(episode)
+        for episode in others:
+            value = self.by_episode.pop(episode)
+            if episode in outcomes.fallback_episodes:
+                self.of_fallbacks[outcomes.fallback_episodes[episode]].append(value)
+        self.all = [*self.by_episode.values()]
+
         self.unreadable: Counter[int] = Counter()  # by task
         self.failed: list[int] = []  # the episodes on which the scorer failed
-        self._outcomes = outcomes
-        verdicts = queries.verdicts(outcomes.store, name)
-        for episode, value, is_unreadable, has_failed, _ in verdicts:
-            task = outcomes.own_episodes.get(episode)
-            if task is None:
-                if value is not None and episode in outcomes.fallback_episodes:
-                    self.of_fallbacks[outcomes.fallback_episodes[episode]].append(value)
-                continue
-            if value is not None:
-                self.by_task[task].append(value)
-                self.by_episode[episode] = value
-            elif has_failed:
+        remarkable = queries.remarkable_scores(outcomes.store, name)
+        for episode, is_unreadable, has_failed, _ in remarkable:
+            if has_failed and episode in tasks:
                 self.failed.append(episode)
-            if is_unreadable:
-                self.unreadable[task] += 1
-        costs = [verdict[-1] for verdict in verdicts if verdict[-1] is not None]
+            if is_unreadable and episode in tasks:
+                self.unreadable[tasks[episode]] += 1
+        costs = [cost for _, _, _, cost in remarkable if cost is not None]
         self.cost = math.fsum(costs) if costs else None
-        self.all = [value for values in self.by_task.values() for value in values]
+
+        extremes = [min(self.all), max(self.all)] if self.all else []
         # What is possible does not depend on what was selected.
-        seen = queries.score_range(outcomes.store, name) if outcomes.selection else self.all
+        seen = queries.score_range(outcomes.store, name) if outcomes.selection else extremes
         floor = outcomes.floor(name)
         self.least = min([floor, *seen])
         self.bounds = bounds_of(seen, floor)
         self.means = means_of(self.by_task)
 
+    @functools.cached_property
+    def _missing_by_task(self) -> dict[int, int]:
+        """Only the tasks that miss some."""
+        return {
+            task: missing
+            for task, wanted in self._outcomes.wanted.items()
+            if (missing := wanted - len(self.by_task.get(task, ())))
+        }
+
+    def missing(self, tasks: Container[int]) -> int:
+        """How many of the wanted episodes of these tasks have no value."""
+        return sum(count for task, count in self._missing_by_task.items() if task in tasks)
+
     def means_with_missing(self, missing_as: float) -> dict[int, float]:
-        means = {}
-        for task, wanted in self._outcomes.wanted.items():
-            values = self.by_task.get(task, [])
-            means[task] = (math.fsum(values) + missing_as * (wanted - len(values))) / wanted
+        means = self.means.copy()
+        for task, missing in self._missing_by_task.items():
+            total = math.fsum(self.by_task.get(task, ())) + missing_as * missing
+            means[task] = total / self._outcomes.wanted[task]
         return means
 
     def fallback_estimate(self, tasks: Container[int]) -> Estimate | None:

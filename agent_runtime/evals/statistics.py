@@ -129,7 +129,7 @@ class _Weighted:
         self._span = counts[-1][0] - least
         scale = self._span or 1
         self._places = [(value - least) / scale for value in with_least]  # from 0 to 1
-        self._counts = list(with_least.values())
+        self._counts = [*map(float, with_least.values())]  # which multiply faster than integers
 
     def quantile(self, share: float) -> float:
         """`share` is under a half."""
@@ -161,14 +161,14 @@ class _Weighted:
         return normal_cdf(_r_star(gaps, counts, t))
 
 
-def _quantile_by_saddlepoint(places: list[float], counts: list[int], share: float) -> float:
+def _quantile_by_saddlepoint(places: list[float], counts: list[float], share: float) -> float:
     """Each tilt of the weights is the saddlepoint of one limit, so one search finds both.
 
     A tilt of 0 gives the mean, and one of -1 the least value.
     """
     total = sum(counts)
     centre = sum(map(mul, places, counts)) / total
-    offsets = [place / centre - 1 for place in places]
+    offsets = [place / centre - 1.0 for place in places]
     wanted = NormalDist().inv_cdf(share)
 
     def shift(tilt: float) -> float:
@@ -187,16 +187,15 @@ def _quantile_by_saddlepoint(places: list[float], counts: list[int], share: floa
 # The cumulant function of the sum of gap × exponential is -Σ log(1 - t × gap).
 
 
-def _slope(gaps: list[float], counts: list[int], t: float) -> float:
-    return math.fsum(map(mul, counts, [gap / (1 - t * gap) for gap in gaps]))
+def _slope(gaps: list[float], counts: list[float], t: float) -> float:
+    return math.fsum(map(mul, counts, [gap / (1.0 - t * gap) for gap in gaps]))
 
 
-def _curvature(gaps: list[float], counts: list[int], t: float) -> float:
-    terms = [gap / (1 - t * gap) for gap in gaps]
-    return math.fsum(map(mul, counts, map(mul, terms, terms)))
+def _curvature(gaps: list[float], counts: list[float], t: float) -> float:
+    return math.fsum(map(mul, counts, [(term := gap / (1.0 - t * gap)) * term for gap in gaps]))
 
 
-def _r_star(gaps: list[float], counts: list[int], t: float) -> float:
+def _r_star(gaps: list[float], counts: list[float], t: float) -> float:
     """Barndorff-Nielsen's normal deviate for the chance that the sum is at most 0."""
     logs = sum(map(mul, counts, map(math.log1p, [-t * gap for gap in gaps])))
     r = math.copysign(math.sqrt(max(0, 2 * logs)), t)
@@ -207,11 +206,12 @@ def _r_star(gaps: list[float], counts: list[int], t: float) -> float:
 
 def _counted(values: Collection[float]) -> _Counts:
     counts = Counter(values)
-    return tuple([(value, counts[value]) for value in sorted(counts)])
+    in_order = sorted(counts)
+    return tuple(zip(in_order, map(counts.__getitem__, in_order), strict=True))
 
 
 def _negated(counts: _Counts) -> _Counts:
-    return tuple((-value, count) for value, count in reversed(counts))
+    return tuple([(-value, count) for value, count in reversed(counts)])
 
 
 def _range(counts: _Counts) -> Bounds:

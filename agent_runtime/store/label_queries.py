@@ -75,6 +75,8 @@ def episode_names(store: StoreReader) -> Iterator[tuple[int, str, str, int]]:
 
 def criteria(store: StoreReader, name: str) -> Iterator[tuple[int, list[Criterion]]]:
     """The episodes that have a verdict on each of their criteria, task by task."""
+    if not _has_criteria(store, name):
+        return
     query = """SELECT episode, criteria FROM episodes CROSS JOIN scores ON episode = number
         WHERE name = ? AND criteria IS NOT NULL AND error IS NULL ORDER BY task, rollout"""
     for episode, data in store.sql.stream(query, (name,)):
@@ -83,7 +85,15 @@ def criteria(store: StoreReader, name: str) -> Iterator[tuple[int, list[Criterio
 
 def rubrics_with_faults(store: StoreReader, name: str) -> Iterator[list[Criterion]]:
     """The criteria of each task that has a negative weight, whatever is selected."""
+    if not _has_criteria(store, name):
+        return
     query = """SELECT criteria FROM scores WHERE name = ?1 AND instr(criteria, '"weight":-')
         AND episode IN (SELECT min(episode) FROM scores JOIN episodes ON number = episode
             WHERE name = ?1 AND criteria IS NOT NULL GROUP BY task)"""
-    return (store.sql.decode(data, list[Criterion]) for (data,) in store.sql.stream(query, (name,)))
+    for (data,) in store.sql.stream(query, (name,)):
+        yield store.sql.decode(data, list[Criterion])
+
+
+def _has_criteria(store: StoreReader, name: str) -> bool:
+    query = "SELECT 1 FROM scores WHERE name = ? AND criteria IS NOT NULL LIMIT 1"
+    return bool(store.sql.value(query, (name,)))

@@ -18,11 +18,13 @@ from agent_runtime.store.reader import StoreReader
 
 CHARS_BEFORE = 24
 CHARS_AFTER = 200
+COMMON = ' "etaoinsr:,hldcumfpgwyb.'  # in stored steps, the commonest first
 
 
 def _holds(column: str, test: str, pattern: str = ":json") -> str:
     """With `iif`, as SQLite may take the sides of an AND in any order."""
-    return f"iif(CAST({column} AS TEXT) LIKE {pattern} ESCAPE '\\', {test}, 0)"
+    like = f"CAST({column} AS TEXT) LIKE {{}} ESCAPE '\\'"
+    return f"iif({like.format(pattern + '_end')}, iif({like.format(pattern)}, {test}, 0), 0)"
 
 
 _AT_HAND = f"""id = :phrase
@@ -85,11 +87,14 @@ class Phrase:
                 SELECT * FROM episodes WHERE number IN (SELECT value FROM json_each(:numbers)))
             SELECT json_group_array(number) FROM some
             WHERE {_EVERYWHERE if self._in_messages else _AT_HAND}"""
+        in_json = msgspec.json.encode(self._text).decode()[1:-1]
         values = {
             "numbers": msgspec.json.encode([*numbers]).decode(),
             "phrase": self._text,
             "text": _pattern(self._text),
-            "json": _pattern(msgspec.json.encode(self._text).decode()[1:-1]),
+            "text_end": _pattern(_rare_end(self._text)),
+            "json": _pattern(in_json),
+            "json_end": _pattern(_rare_end(in_json)),
         }
         sql = self._store.sql
         with sql.decoding():
@@ -129,6 +134,18 @@ class Phrase:
             turns += isinstance(step, Message) and step.turn is not None
             for place, text in passages.of_step(step):
                 yield Passage(f"turn {turns}, {place}" if turns else place, text)
+
+
+def _rare_end(text: str) -> str:
+    """The text from a rare character on. LIKE stops at each copy of its pattern's first one."""
+
+    def rarity(place: int) -> int:
+        char = text[place].lower()
+        if not char.isascii():  # which LIKE finds slowly
+            return -1
+        return COMMON.index(char) if char in COMMON else len(COMMON)
+
+    return text[max(range(len(text) - 2), key=rarity, default=0) :]
 
 
 def _pattern(text: str) -> str:

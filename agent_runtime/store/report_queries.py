@@ -1,7 +1,10 @@
 """The queries behind reports. They read totals and scores, and steps only for a vote."""
 
+import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any, NamedTuple
+
+import msgspec
 
 from agent_runtime.messages import Json, Usage
 from agent_runtime.store.plan import first_own_rollout
@@ -19,6 +22,22 @@ MEASURES = (
 )
 MAX_SCORE = 1e150  # beyond it, sums and squares overflow
 WITH_PROVIDER = "SELECT episode FROM provider_requests WHERE seconds IS NULL"
+
+
+class Episodes(NamedTuple):
+    """Each list has one value for each episode."""
+
+    numbers: list[int]
+    tasks: list[int]
+    rollouts: list[int]
+    statuses: list[str]
+    fallback_turns: list[int]
+
+    def of_rollouts(self, rollouts: range) -> "Episodes":
+        if not self.rollouts or (min(self.rollouts) in rollouts and max(self.rollouts) in rollouts):
+            return self
+        is_kept = [rollout in rollouts for rollout in self.rollouts]
+        return Episodes(*([*itertools.compress(column, is_kept)] for column in self))
 
 
 def narrow(store: StoreReader, numbers: Iterable[int]) -> None:
@@ -45,10 +64,12 @@ def with_provider(store: StoreReader) -> set[int]:
     return {*store.sql.column(WITH_PROVIDER)}
 
 
-def episodes(store: StoreReader) -> list[tuple[int, int, int, str, int]]:
-    """Each one's number, task, rollout and status, and how many turns a fallback wrote."""
-    query = "SELECT number, task, rollout, status, fallback_turns FROM counted_episodes"
-    return store.sql.rows(query)
+def episodes(store: StoreReader) -> Episodes:
+    """Each column comes as one JSON array, which is quicker than a row for each episode."""
+    columns = ("number", "task", "rollout", "status", "fallback_turns")
+    arrays = ", ".join(f"json_group_array({column})" for column in columns)
+    [row] = store.sql.rows(f"SELECT {arrays} FROM counted_episodes")
+    return Episodes(*map(store.sql.decode, row))
 
 
 def retired_tasks(store: StoreReader) -> int:
@@ -58,17 +79,16 @@ def retired_tasks(store: StoreReader) -> int:
     return int(store.sql.value(query))
 
 
-def episodes_with_estimated_cost(store: StoreReader) -> int:
-    return int(store.sql.value(f"SELECT count(*) FROM {_spenders(store)} WHERE estimated_turns"))
-
-
 def tasks(store: StoreReader) -> Iterator[tuple[int, Json]]:
     """Each task with its number, in order."""
-    query = (
-        "SELECT number, data FROM task_order CROSS JOIN tasks ON number = task ORDER BY position"
-    )
-    for number, data in store.sql.stream(query):
-        yield number, store.sql.decode(data)
+    return ((number, store.sql.decode(data)) for number, _, data in stored_tasks(store))
+
+
+def stored_tasks(store: StoreReader) -> Iterator[tuple[int, str, bytes]]:
+    """Each task's number, id and JSON, in order."""
+    query = """SELECT number, id, data FROM task_order CROSS JOIN tasks ON number = task
+        ORDER BY position"""
+    return store.sql.stream(query)
 
 
 def task(store: StoreReader, number: int) -> Json:
@@ -93,14 +113,26 @@ def scorers_of_several(store: StoreReader) -> list[str]:
     return store.sql.column("SELECT DISTINCT scorer FROM scores WHERE scorer IS NOT NULL")
 
 
-def verdicts(
-    store: StoreReader, name: str
-) -> list[tuple[int, float | None, int, int, float | None]]:
-    """For each scored episode: its number, value, whether unreadable, whether failed, and cost."""
-    query = f"""SELECT episode, iif(abs(value) < {MAX_SCORE}, value, NULL),
-            unreadable, error IS NOT NULL, cost FROM scores WHERE name = ?"""
-    if _spenders(store) != "episodes":
-        query += " AND episode IN selected"
+def _scores_named(store: StoreReader) -> str:
+    """The selected rows of the score whose name is the query's parameter."""
+    selected = "" if _spenders(store) == "episodes" else " AND episode IN selected"
+    return f"scores WHERE name = ?{selected}"
+
+
+def score_values(store: StoreReader, name: str) -> dict[int, float]:
+    """By episode, for those that have a value."""
+    query = f"SELECT episode, value FROM {_scores_named(store)} AND abs(value) < {MAX_SCORE}"
+    return dict(store.sql.rows(query, (name,)))
+
+
+def remarkable_scores(store: StoreReader, name: str) -> list[tuple[int, int, int, float | None]]:
+    """The scores that have no value, or more than a value.
+
+    It gives each one's episode, whether its answer was unreadable, whether it failed, and its cost.
+    """
+    has_no_value = f"(value IS NULL OR abs(value) >= {MAX_SCORE})"
+    query = f"""SELECT episode, unreadable, iif({has_no_value}, error IS NOT NULL, 0), cost
+        FROM {_scores_named(store)} AND ({has_no_value} OR unreadable OR cost IS NOT NULL)"""
     return store.sql.rows(query, (name,))
 
 
@@ -131,12 +163,28 @@ def scoring_error(store: StoreReader, episode: int, name: str) -> str:
     return str(store.sql.value(query, (episode, name)))
 
 
-def measures(store: StoreReader) -> list[tuple[Any, ...]]:
-    """The task and the MEASURES of each finished episode that is wholly its model's own."""
-    columns = [agents_own(name) for name in MEASURES]
-    query = f"""SELECT task, {", ".join(columns)} FROM counted_episodes
-        WHERE {IS_FINISHED} AND NOT fallback_turns AND rollout >= ?"""
-    return store.sql.rows(query, (first_own_rollout(store),))
+_MEASURED = f"counted_episodes WHERE {IS_FINISHED} AND NOT fallback_turns AND rollout >= ?"
+
+
+def measures(store: StoreReader) -> dict[str, list[float]]:
+    """The known values of the MEASURES, of the finished episodes that are their model's own."""
+    query = f"SELECT {', '.join(map(agents_own, MEASURES))} FROM {_MEASURED}"
+    rows = store.sql.rows(query, (first_own_rollout(store),))
+    cells = [*itertools.chain.from_iterable(rows)]
+    return {
+        name: [value for value in cells[column :: len(MEASURES)] if value is not None]
+        for column, name in enumerate(MEASURES)
+    }
+
+
+def mean_measures(store: StoreReader, tasks: Iterable[int]) -> dict[str, float]:
+    """The means of `measures` on some tasks. A measure that is never known is left out."""
+    means = ", ".join(f"avg({agents_own(name)})" for name in MEASURES)
+    # The plus sign keeps SQLite from looking up each task, which is slower than reading them all.
+    query = f"SELECT {means} FROM {_MEASURED} AND +task IN (SELECT value FROM json_each(?))"
+    listed = msgspec.json.encode([*tasks]).decode()
+    [row] = store.sql.rows(query, (first_own_rollout(store), listed))
+    return {name: mean for name, mean in zip(MEASURES, row, strict=True) if mean is not None}
 
 
 def agents_own(column: str) -> str:
@@ -149,38 +197,53 @@ def agents_own(column: str) -> str:
 
 
 def _from_json(column: str, path: str) -> str:
-    return f"coalesce(json_extract({column}, '$.{path}'), 0)"
+    return f"iif({column} IS NULL, 0, coalesce(json_extract({column}, '$.{path}'), 0))"
 
 
-def usage_of_agent_and_user(store: StoreReader) -> tuple[Usage, Usage]:
+class Spending(NamedTuple):
+    agent: Usage
+    user: Usage
+    estimated: int  # how many episodes' cost is partly a guess
+
+
+def spending(store: StoreReader) -> Spending:
     """What all episodes used, without the prefixes that they took over from others."""
-    users = ", ".join(
+    wholes = [f"sum({name} - {_from_json('inherited', name)})" for name in USAGE_COLUMNS]
+    query = f"""SELECT sum(estimated_turns != 0), count(user_usage), {", ".join(wholes)}
+        FROM {_spenders(store)}"""
+    [(estimated, with_user, *totals)] = store.sql.rows(query)
+    user = _users_usage(store) if with_user else dict.fromkeys(USAGE_COLUMNS)
+    agent = {
+        name: total and total - (user[name] or 0)
+        for name, total in zip(USAGE_COLUMNS, totals, strict=True)
+    }
+    return Spending(Usage(**agent), Usage(**user), estimated or 0)
+
+
+def _users_usage(store: StoreReader) -> dict[str, Any]:
+    sums = ", ".join(
         f"sum(json_extract(user_usage, '$.{name}') - {_from_json('inherited', f'user.{name}')})"
         for name in USAGE_COLUMNS
     )
-    totals = ", ".join(f"sum({name} - {_from_json('inherited', name)})" for name in USAGE_COLUMNS)
-    [sums] = store.sql.rows(f"SELECT {users} FROM {_spenders(store)} WHERE user_usage IS NOT NULL")
-    [wholes] = store.sql.rows(f"SELECT {totals} FROM {_spenders(store)}")
-    user = dict(zip(USAGE_COLUMNS, sums, strict=True))
-    agent = {
-        name: total and total - (user[name] or 0)
-        for name, total in zip(USAGE_COLUMNS, wholes, strict=True)
-    }
-    return Usage(**agent), Usage(**user)
+    [row] = store.sql.rows(f"SELECT {sums} FROM {_spenders(store)} WHERE user_usage IS NOT NULL")
+    return dict(zip(USAGE_COLUMNS, row, strict=True))
 
 
-def counts_by(store: StoreReader, column: Literal["stop_reason", "called"]) -> dict[str, int]:
-    """How many episodes have each value, the commonest first."""
-    query = f"""SELECT {column}, count(*) FROM counted_episodes
-        WHERE {column} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"""
-    return dict(store.sql.rows(query))
+def stops_and_tools(store: StoreReader) -> list[tuple[str | None, str | None, int]]:
+    """Each pair of a stop reason and the tools that were called, and how many episodes have it."""
+    query = "SELECT stop_reason, called, count(*) FROM counted_episodes GROUP BY 1, 2"
+    return store.sql.rows(query)
 
 
 def models(store: StoreReader) -> list[str]:
     """The models that were asked, the commonest first."""
-    query = """SELECT model FROM counted_episodes WHERE model IS NOT NULL AND rollout >= ?
-        GROUP BY 1 ORDER BY count(*) DESC, 1"""
-    return store.sql.column(query, (first_own_rollout(store),))
+    asked = "counted_episodes WHERE model IS NOT NULL AND rollout >= ?"
+    first = (first_own_rollout(store),)
+    names = store.sql.column(f"SELECT DISTINCT model FROM {asked}", first)
+    if len(names) < 2:  # counting takes longer
+        return names
+    query = f"SELECT model FROM {asked} GROUP BY 1 ORDER BY count(*) DESC, 1"
+    return store.sql.column(query, first)
 
 
 def models_of_tasks(store: StoreReader) -> list[tuple[int, str]]:

@@ -86,6 +86,11 @@ INDEXES = {
     "provider_requests_by_job": "provider_requests (job)",
     "shared_uses_by_shared": "shared_uses (shared)",
     "retired_tasks": "tasks (retired) WHERE retired",
+    # With these, a report need not read through the scores' explanations.
+    "scores_by_name": "scores (name, episode, value, unreadable, cost)",
+    "scores_with_label": "scores (name) WHERE label IS NOT NULL",
+    "scores_with_criteria": "scores (name) WHERE criteria IS NOT NULL",
+    "scores_of_several": "scores (scorer) WHERE scorer IS NOT NULL",
 }
 VIEWS = {
     "counted_episodes": """

@@ -6,7 +6,14 @@ from msgspec import Struct
 
 from agent_runtime.errors import UsageError
 from agent_runtime.evals import figures
-from agent_runtime.evals.comparisons import Comparison, Difference, Flip, ScoreComparison, compare
+from agent_runtime.evals.comparisons import (
+    Comparison,
+    Difference,
+    Flip,
+    ScoreComparison,
+    compare_with,
+)
+from agent_runtime.evals.options import CompareOptions
 from agent_runtime.evals.statistics import change
 from agent_runtime.messages import Json
 from agent_runtime.store.viewer_queries import extreme_episode
@@ -113,7 +120,8 @@ def _flips(
     runs = [query.a, query.b]
 
     def work() -> Comparison:
-        return compare(catalog.folder(query.a), catalog.folder(query.b), reworded=query.reworded)
+        a, b = map(catalog.folder, runs)
+        return compare_with(a, b, CompareOptions(reworded=query.reworded), own_intervals=False)
 
     found = catalog.remember(("comparison", query.reworded), runs, work, stale=stale)
     name = query.score if query.score in found.scores else next(iter(found.scores), "")

@@ -44,6 +44,7 @@ def _facts(outcomes: Outcomes) -> Json:
     if outcomes.scorers:
         config["scorers"] = outcomes.scorers
     counts = outcomes.counts
+    stop_reasons, tools = outcomes.stop_reasons_and_tools()
     return {
         "models": outcomes.models,
         "notes": outcomes.notes(),
@@ -53,8 +54,8 @@ def _facts(outcomes: Outcomes) -> Json:
         "progress": status_counts(counts),
         "failed": _by_stop_reason(outcomes, "failed", 1) if counts.failed else [],
         "waiting": _by_stop_reason(outcomes, "waiting", EXAMPLES) if counts.waiting else [],
-        "stop_reasons": [*outcomes.stop_reasons().items()],
-        "tools": [*outcomes.tools().items()],
+        "stop_reasons": [*stop_reasons.items()],
+        "tools": [*tools.items()],
         "config": msgspec.json.format(msgspec.json.encode(config)).decode(),
     }
 
@@ -62,9 +63,8 @@ def _facts(outcomes: Outcomes) -> Json:
 def _tiles(outcomes: Outcomes) -> list[tuple[str, str, str]]:
     """Each has a name, a figure and a remark."""
     counts = outcomes.counts
-    usage, user = report_queries.usage_of_agent_and_user(outcomes.store)
+    usage, user, estimated = report_queries.spending(outcomes.store)
     scoring_cost = outcomes.store.scoring_cost()
-    estimated = usage.cost and report_queries.episodes_with_estimated_cost(outcomes.store)
 
     def tokens(count: int | None, *others: tuple[int | None, str]) -> tuple[str, str]:
         remarks = (f"{number:,} {what}" for number, what in others if number)
@@ -72,7 +72,7 @@ def _tiles(outcomes: Outcomes) -> list[tuple[str, str, str]]:
 
     costs = [(user.cost, "the user"), (scoring_cost, "scoring")]
     remarks = [f"and {cost_text(cost)} for {what}" for cost, what in costs if cost is not None]
-    if estimated:
+    if estimated and usage.cost:
         remarks.append(f"only an estimate for {counted(estimated, 'episode')}")
     of_all = f"of {counted(counts.total, 'episode')} on {counted(len(outcomes.wanted), 'task')}"
     users = "more for the user"
@@ -98,7 +98,7 @@ def _results(outcomes: Outcomes, by: str) -> Json:
     groups = breakdowns(outcomes, [by] if by else [])
     plots = [
         histogram(name, sorted(values)) | {"filters": {"status": "finished"}}
-        for name, values in outcomes.measures().items()
+        for name, values in report_queries.measures(outcomes.store).items()
         if values
     ]
     reports = []

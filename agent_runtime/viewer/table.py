@@ -1,10 +1,14 @@
 """The episodes that a search, filters and an order select, a page at a time."""
 
 import array
+import contextlib
+import itertools
 import math
+import os
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -23,7 +27,8 @@ from agent_runtime.viewer.catalog import RunCatalog
 Number = Annotated[int, Meta(ge=0, lt=2**62)]
 
 PAGE = 50
-SEARCHED_AT_ONCE = 500  # episodes
+SEARCHED_AT_ONCE = 500  # episodes, by one thread
+SEARCH_THREADS = min(4, os.cpu_count() or 1)
 SEARCH_SECONDS = 0.5  # after which the page is shown what was found so far
 
 
@@ -50,34 +55,53 @@ class PageQuery(Selection):
 class _Search:
     """Goes through the episodes in the table's order, so the first page need not wait for all."""
 
-    def __init__(self, numbers: Sequence[int]) -> None:
-        self.numbers = numbers
+    def __init__(self, catalog: RunCatalog, run: str, selection: Selection) -> None:
+        self._open = lambda: catalog.open(run)
+        self._selection = selection
+        self.numbers = _filtered(catalog, run, selection, stale=False)
         self.searched = 0
         self.found = array.array("q")
         self._lock = threading.Lock()
 
-    def go_on(self, phrase: Phrase, *, enough: float = math.inf, seconds: float = math.inf) -> None:
+    @property
+    def is_done(self) -> bool:
+        return self.searched == len(self.numbers)
+
+    def go_on(self, *, enough: float = math.inf, seconds: float = math.inf) -> None:
+        """Threads search side by side, as SQLite does not need the interpreter."""
         deadline = time.monotonic() + seconds
-        while self.searched < len(self.numbers) and len(self.found) < enough:
-            with self._lock:
-                some = self.numbers[self.searched : self.searched + SEARCHED_AT_ONCE]
-                self.found.extend(phrase.among(some))
-                self.searched += len(some)
-            if time.monotonic() > deadline:
-                return
+        threads = len(self._unsearched_parts(SEARCH_THREADS))
+        if not threads:
+            return
+        with contextlib.ExitStack() as stack:
+            stores = [stack.enter_context(self._open()) for _ in range(threads)]
+            phrases = [_phrase(store, self._selection) for store in stores]
+            pool = stack.enter_context(ThreadPoolExecutor(threads))
+            while not self.is_done and len(self.found) < enough:
+                with self._lock:
+                    parts = self._unsearched_parts(threads)
+                    found = [*pool.map(Phrase.among, phrases, parts)]
+                    self.found.extend(itertools.chain(*found))
+                    self.searched += sum(map(len, parts))
+                if time.monotonic() > deadline:
+                    return
+
+    def _unsearched_parts(self, most: int) -> list[Sequence[int]]:
+        starts = range(self.searched, len(self.numbers), SEARCHED_AT_ONCE)[:most]
+        return [self.numbers[start : start + SEARCHED_AT_ONCE] for start in starts]
 
 
 def page(catalog: RunCatalog, query: PageQuery) -> Json:
     """While a search goes on, `searched` says how many of how many episodes it has read."""
     stale = query.messages and (query.more or query.offset > 0)
     with catalog.open(query.run) as store:
-        phrase = _phrase(store, query)
+        phrase = _phrase(store, query) if query.search.strip() else None
         searched = None
         if phrase and query.messages:
             search = _search(catalog, query.run, query, stale=stale)
             enough = math.inf if query.more else query.offset + PAGE
-            search.go_on(phrase, enough=enough, seconds=SEARCH_SECONDS)
-            if search.searched < len(search.numbers):
+            search.go_on(enough=enough, seconds=SEARCH_SECONDS)
+            if not search.is_done:
                 searched = search.searched, len(search.numbers)
             numbers: Sequence[int] = search.found[:]
         else:
@@ -109,20 +133,17 @@ def selected(catalog: RunCatalog, run: str, selection: Selection, *, stale: bool
     if not selection.search.strip():
         return _filtered(catalog, run, selection, stale=stale)
     search = _search(catalog, run, selection, stale=stale)
-    with catalog.open(run) as store:
-        if phrase := _phrase(store, selection):
-            search.go_on(phrase)
+    search.go_on()
     return search.found
 
 
-def _phrase(store: StoreReader, selection: Selection) -> Phrase | None:
-    text = selection.search.strip()
-    return Phrase(store, text, in_messages=selection.messages) if text else None
+def _phrase(store: StoreReader, selection: Selection) -> Phrase:
+    return Phrase(store, selection.search.strip(), in_messages=selection.messages)
 
 
 def _search(catalog: RunCatalog, run: str, selection: Selection, *, stale: bool) -> _Search:
     def begin() -> _Search:
-        return _Search(_filtered(catalog, run, selection, stale=False))
+        return _Search(catalog, run, selection)
 
     key = tuple(getattr(selection, name) for name in Selection.__struct_fields__)
     return catalog.remember(("search", key), [run], begin, stale=stale)

@@ -60,7 +60,8 @@ async def test_a_search_finds_all_real_text_and_no_word_of_the_store(tmp_path, v
 
 
 async def test_a_search_shows_its_first_page_before_it_has_read_all(tmp_path, viewer, monkeypatch):
-    monkeypatch.setattr(table, "SEARCHED_AT_ONCE", 55)
+    monkeypatch.setattr(table, "SEARCHED_AT_ONCE", 11)
+    monkeypatch.setattr(table, "SEARCH_THREADS", 5)
     monkeypatch.setattr(table, "SEARCH_SECONDS", 600)
     get = await viewer(stored(tmp_path, {"a": [1] * 60}))
     query = {"search": "a?", "messages": "true"}
