@@ -10,7 +10,7 @@ from agent_runtime.runs.changes import differences
 from agent_runtime.runs.scoring import Scoring
 from agent_runtime.scorers.identity import comparable, describe, is_outdated
 from agent_runtime.scorers.judge import NEEDS_A_STORED_RUN, Judge
-from agent_runtime.scorers.loading import Scorer, needs_target
+from agent_runtime.scorers.loading import Scorer, check_targets_together, needs_target
 from agent_runtime.store import jsonl
 from agent_runtime.store.folder import locked
 from agent_runtime.store.score_table import ScoreTable
@@ -133,3 +133,4 @@ class ScorerSettings:
                 f"the scorer {name!r} needs a target, and no task has one (their other fields: "
                 f"{fields:.300}). Name its field with the --target-field of `batch` or `import`"
             )
+        check_targets_together(scorer, tasks.text_targets())

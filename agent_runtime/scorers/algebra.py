@@ -28,7 +28,10 @@ _NAMES = re.compile(r"(?:\\(?:triangle|angle) ?)?[A-Z]{2,}(?: ?, ?[A-Z]+)*")
 
 
 def math(episode: Episode) -> Score:
-    """Whether the formula that the answer ends on is mathematically equal to the target."""
+    """Gives 1 if the answer's final formula is mathematically equal to the target, and otherwise 0.
+
+    It needs the extra `evals`. An answer without one clear formula is marked `unreadable`.
+    """
     task = task_of(episode)
     targets = target_formulas(task)
     require_math_verify()

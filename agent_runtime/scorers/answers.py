@@ -22,7 +22,7 @@ _NO_NUMBER_AFTER = r"(?!\.0*+[1-9]|[,/:^]\d| \d/\d)"
 
 
 def exact(episode: Episode) -> Score:
-    """Whether the answer is a target, apart from case, punctuation, articles and spacing."""
+    """Gives 1 if the answer is a target, apart from case, punctuation, articles and spacing."""
     return _same_words(episode, words)
 
 
@@ -32,7 +32,7 @@ def squad_exact(episode: Episode) -> Score:
 
 
 def f1(episode: Episode) -> Score:
-    """The overlap of the answer's words with those of the nearest target."""
+    """The overlap of the answer's words with those of the nearest target, from 0 to 1."""
     return _overlap(episode, words)
 
 
@@ -58,7 +58,7 @@ def _overlap(episode: Episode, split: Callable[[str], list[str]]) -> Score:
 
 
 def includes(episode: Episode) -> Score:
-    """Whether a target occurs in the answer, and not as part of a longer word or number."""
+    """Gives 1 if a target occurs in the answer, and not as part of a longer word or number."""
     targets = accepted_answers(task_of(episode))
     if not episode.answer:
         return NO_ANSWER
@@ -85,7 +85,7 @@ def _as_whole_words(text: str) -> str:
 
 
 def regex(episode: Episode) -> Score:
-    """Whether the target, a regular expression, is found in the answer."""
+    """Gives 1 if the target, a regular expression, is found in the answer."""
     patterns = target_patterns(task_of(episode))
     if not episode.answer:
         return NO_ANSWER

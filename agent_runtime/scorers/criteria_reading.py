@@ -1,10 +1,13 @@
-"""Reads a rubric's criteria from a list, a file or a task's field. No weight is ever guessed."""
+"""Reads a judge's criteria from a list, a file or a task's field. No weight is ever guessed."""
 
 import contextlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
+
+from msgspec.structs import replace
 
 from agent_runtime.episodes.scores import Criterion
 from agent_runtime.errors import UsageError
@@ -95,7 +98,19 @@ def _criteria(items: list[Item]) -> list[Criterion]:
             raise UsageError(f"{place}: {error}") from None
     if not any(criterion.weight for criterion in criteria):
         raise UsageError("there is no criterion with a weight other than 0")
-    return criteria
+    return _with_groups_spelt_alike(criteria)
+
+
+def _with_groups_spelt_alike(criteria: list[Criterion]) -> list[Criterion]:
+    """'Safety' and 'safety' are one group, under the first of its spellings."""
+    first: dict[str, str] = {}
+
+    def spelt(group: str) -> str:
+        return first.setdefault(normalize("NFKC", group).casefold().rstrip("."), group)
+
+    return [
+        replace(each, groups=tuple(dict.fromkeys(map(spelt, each.groups)))) for each in criteria
+    ]
 
 
 def _is_total(item: object) -> bool:
@@ -117,7 +132,7 @@ def _criterion(item: object, has_weights: bool) -> Criterion:
     if weight is None:
         _refuse_unknown_weight(item)
     _refuse_rewarded_fault(item, weight)
-    groups = tuple(dict.fromkeys(_groups(cell(item, _GROUP_COLUMNS))))
+    groups = tuple(_groups(cell(item, _GROUP_COLUMNS)))
     return Criterion(text.strip(), 1.0 if weight is None else _weight(weight), groups)
 
 

@@ -99,7 +99,10 @@ _LABELLED_LINE = re.compile(
 
 
 def choice(episode: Episode) -> Score:
-    """Whether the answer chooses the target's option of a multiple-choice question."""
+    """Gives 1 if the answer chooses the target's option of a multiple-choice question, or else 0.
+
+    An answer that chooses no option, or several, is marked `unreadable`.
+    """
     task = task_of(episode)
     wanted = target_letters(task)
     if not episode.answer:

@@ -126,6 +126,14 @@ def needs_target(scorer: Scorer) -> bool:
     return bool(built_in and built_in.target_reader)
 
 
+def check_targets_together(scorer: Scorer, targets: Iterable[tuple[str, str]]) -> None:
+    """Takes tasks' ids with their targets. Raises UsageError if some cast doubt on others."""
+    if as_built_in(scorer) is BUILT_IN["numeric"]:
+        from agent_runtime.scorers.numbers import check_decimal_marks  # it is slow to import
+
+        check_decimal_marks(targets)
+
+
 def check_target(scorer: Scorer, task: Task) -> None:
     """Raises UsageError if a scorer of ours cannot read the task's target or its criteria."""
     if isinstance(scorer, Judge):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections import deque
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -84,6 +85,10 @@ _DECLINES = re.compile(
     r"\b(?:can(?:not|'t)|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
     r"|(?:\bnot|n't)(?: have)? enough information"
 )
+# What a mark before three digits means is not certain, and what it means before others is.
+_GROUP_OR_DECIMALS = re.compile(r"[-−]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMALS = re.compile(r"[-−]?\d+([.,])\d+")
+_AS_IN_ACCOUNTS = re.compile(r"\([$€£]?[\d.,]+\)|[\d.,]+[-−]")
 
 
 class FormulaTarget(UsageError):
@@ -98,7 +103,10 @@ class Reading(NamedTuple):
 
 
 def numeric(episode: Episode) -> Score:
-    """Whether the number that the answer ends on is the target."""
+    """Gives 1 if the answer's final number equals the target, and otherwise 0.
+
+    An answer without one clear number gets 0 and is marked `unreadable`.
+    """
     task = task_of(episode)
     wanted = target_numbers(task)
     if not episode.answer:
@@ -121,6 +129,24 @@ def check_targets(task: Task) -> None:
         target_numbers(task)
 
 
+def check_decimal_marks(targets: Iterable[tuple[str, str]]) -> None:
+    """Takes tasks' ids with their targets. Beside '2,5', the target '1.200' may well be 1200."""
+    unclear = None
+    by_mark = {}
+    for id, target in targets:
+        if _GROUP_OR_DECIMALS.fullmatch(target):
+            unclear = unclear or (id, target)
+        elif decimal := _DECIMALS.fullmatch(target):
+            by_mark[decimal[1]] = target
+    if unclear and by_mark.keys() == {","}:
+        id, target = unclear
+        raise UsageError(
+            f"the task {id!r} has the target {target!r}, which could be read in two ways, since "
+            f"another has a decimal comma ({by_mark[',']!r}). Write the targets with a decimal "
+            "point, and with no mark between thousands"
+        )
+
+
 def _target_number(target: str) -> Fraction:
     boxed = boxes(target)
     text = _signed(plain_numbers(boxed[-1].text if boxed else target))
@@ -128,6 +154,8 @@ def _target_number(target: str) -> Fraction:
     wanted = f"numeric needs a target that is one number, such as 1234.5, not {target!r:.80}"
     if not re.search(r"[\d\\π∞]", text):
         raise UsageError(wanted)
+    if _AS_IN_ACCOUNTS.fullmatch(target):
+        raise FormulaTarget(f"{wanted}. If it is negative, begin it with a minus sign")
     is_one = len(found) == 1 and not _is_factorial(found[0], text)
     is_relation = re.search(r"[<>≤≥≠]|!=|\\[lgn]eq?\b|[-+^].*=", text)
     if not is_one or is_relation or found[0].value is None:

@@ -80,6 +80,12 @@ class TaskTable:
             AND json_extract(CAST(data AS TEXT), ?) IS NOT NULL LIMIT 1"""
         return bool(self._sql.value(query, (f'"{field}":'.encode(), f"$.{field}")))
 
+    def text_targets(self) -> Iterator[tuple[str, str]]:
+        """The id and the target of each task that counts, and whose target is a text."""
+        query = """SELECT id, json_extract(CAST(data AS TEXT), '$.target') AS target FROM tasks
+            WHERE NOT retired AND json_type(CAST(data AS TEXT), '$.target') = 'text'"""
+        yield from self._sql.stream(query)
+
     def add(self, id: str, data: bytes) -> int:
         statement = "INSERT INTO tasks (id, data) VALUES (?, ?) RETURNING number"
         return int(self._sql.value(statement, (id, data)))

@@ -29,6 +29,7 @@ _WORKBOOK = (".xlsx", ".xlsm")
 _OTHER_KINDS = {
     b"PK\3\4": "it is a workbook or another zip file under a text file's name; name it .xlsx",
     b"\x1f\x8b": "it is compressed with gzip; add .gz to its name",
+    b"```": "it begins with a Markdown fence; remove the lines with ``` around its content",
 }
 
 

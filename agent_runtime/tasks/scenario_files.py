@@ -48,10 +48,12 @@ def scenario_rows(text: str, name: Path) -> Iterator[tuple[str, Any]]:
         )
     from agent_runtime.tasks.yaml_values import yaml_documents  # PyYAML is slow to import
 
+    is_toml = name.suffix.lower() == ".toml"
     try:
-        documents = [_toml(text)] if name.suffix.lower() == ".toml" else yaml_documents(text)
+        documents = [_toml(text)] if is_toml else yaml_documents(text)
     except UsageError as error:
         hint = ". The file has no-break spaces, which do not count as spaces" * ("\xa0" in text)
+        hint += ". YAML is indented with spaces, not tabs" * ("\n\t" in text and not is_toml)
         raise UsageError(f"{error}{hint}") from None
     items = [item for document in documents for item in _listed(document)]
     if not items:

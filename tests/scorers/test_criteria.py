@@ -19,6 +19,7 @@ from agent_runtime import (
 )
 from agent_runtime.episodes.scores import Criterion
 from agent_runtime.evals import compare, report
+from agent_runtime.scorers.criteria_reading import read_criteria
 from tests.support.answered import answered
 from tests.support.judges import Scripted, criterion_in, parroted
 from tests.support.sample_documents import pdf_saying, word_file
@@ -269,3 +270,15 @@ async def test_a_file_is_the_answer_and_one_that_was_lost_is_no_zero(tmp_path):
     assert [episode.scores["judge"] for episode in run] == [1, 0, 0, None]
     with pytest.raises(UsageError, match="inside the workspace"):
         Scripted("").judge(answer_file="../private")
+
+
+def test_a_group_in_another_letter_case_is_the_same_group():
+    rows = [{"criterion": group, "group": group} for group in ("Safety", "safety.", "tone")]
+    groups = [each.groups for each in read_criteria(rows, "criteria")]
+    assert groups == [("Safety",), ("Safety",), ("tone",)]
+
+
+def test_a_markdown_fence_is_no_criterion(tmp_path):
+    (tmp_path / "criteria.txt").write_text("```\nIs kind.\n```\n")
+    with pytest.raises(UsageError, match="Markdown fence"):
+        read_criteria(tmp_path / "criteria.txt", "criteria")

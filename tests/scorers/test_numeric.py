@@ -285,3 +285,31 @@ def test_the_question_decides_what_shares_and_dozens_are(question, answer, targe
 )
 def test_an_explanation_after_the_answer_is_not_taken_for_it(question, answer, read):
     assert final_number(answer, question).values == ([read] if read else [])
+
+
+@pytest.mark.parametrize(
+    ("targets", "is_clear"),
+    [
+        (["1.200", "2,5"], False),
+        (["0,125", "1,200"], False),
+        (["1200", "2,5"], True),
+        (["1.125", "1,2", "0.5"], True),
+    ],
+)
+def test_a_mark_before_three_digits_is_not_guessed_among_decimal_commas(
+    tmp_path, targets, is_clear
+):
+    tasks = [{"prompt": f"Question {n}?", "target": each} for n, each in enumerate(targets)]
+    model = ScriptedModel(lambda _: targets[0])
+    if is_clear:
+        first, *_ = run_batch_sync(model, tasks, out=tmp_path, score="numeric")
+        assert first.scores == {"numeric": 1}
+    else:
+        with pytest.raises(UsageError, match="could be read in two ways"):
+            run_batch_sync(model, tasks, out=tmp_path, score="numeric")
+
+
+@pytest.mark.parametrize("target", ["(7)", "7-"])
+def test_a_negative_target_as_accounts_write_it_is_not_read_as_positive(target):
+    with pytest.raises(UsageError, match="minus sign"):
+        numeric(answered("7", target))
