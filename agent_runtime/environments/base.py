@@ -14,9 +14,10 @@ from agent_runtime.tools.tool import ToolLike
 class Environment(Generic[Deps]):
     """The world of one episode: its data, its tools, its user and its reward. Subclass it.
 
-    Methods that are marked `@tool` are its tools. Each run of an episode gets a new instance, which
-    its sub-agents share. Every method is optional, and may be sync or async. All the sync methods
-    of an instance run in one thread. `snapshot`, `score` and `close` may take 600 seconds each.
+    Methods that are marked `@tool` are its tools. An episode gets a new instance whenever it starts
+    or is continued, and its sub-agents share that instance. Every method is optional, and may be
+    sync or async. All the sync methods of an instance run in one thread. `snapshot`, `score` and
+    `close` may take 600 seconds each.
 
     Set `replayable`, `uses_workspace`, `speaks_first`, `user_model`, `max_open` and `start_timeout`
     in the class. The last two may change before a resume.
@@ -102,7 +103,7 @@ class Environment(Generic[Deps]):
         """
 
     def close(self) -> Any:
-        """Cleans up, however the run ends, even if `start` has failed.
+        """Cleans up when the episode ends, waits or is stopped, even if `start` has failed.
 
         An error in it is only logged. It may run beside a sync method that has timed out.
         """

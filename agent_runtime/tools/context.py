@@ -159,10 +159,11 @@ class ToolContext(Generic[Deps]):
 
     @property
     def resources(self) -> dict[str, Any]:
-        """A dict for live objects and caches, which sub-agents share. Each run finds it empty.
+        """A dict for live objects and caches, which sub-agents share. A resume finds it empty.
 
-        When the run ends, each value that has `aclose` or `close` is closed. A blocking tool gets a
-        new thread for each call unless it belongs to an environment, which matters for SQLite.
+        When the episode ends, waits or is stopped, each value that has `aclose` or `close` is
+        closed. A blocking tool gets a new thread for each call unless it belongs to an environment,
+        which matters for SQLite.
         """
         return self._scope.resources
 
@@ -172,7 +173,7 @@ class ToolContext(Generic[Deps]):
         return self._scope.workspace()
 
     def on_close(self, cleanup: Callable[[], object]) -> None:
-        """Has a sync or async function called when the run ends, however it ends.
+        """Has a sync or async function called when the episode ends, waits or is stopped.
 
         The function that was added last is called first.
         """
