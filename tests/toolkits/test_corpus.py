@@ -304,7 +304,7 @@ def test_an_index_that_other_code_built_is_built_again(tmp_path, builds, monkeyp
 def test_a_later_page_of_a_table_has_its_first_row(tmp_path):
     folder = folder_of(tmp_path, {"a.csv": b"site,count\n" + b"north,14\n" * 30})
     _, read, _ = toolkit(path=folder, page_chars=100)
-    assert "\n\n[The table goes on. Its first row: site,count]\nnorth,14\n" in read("a.csv", 2)
+    assert "\n\n[The table goes on. It begins: site,count]\nnorth,14\n" in read("a.csv", 2)
 
 
 def test_excluded_files_runs_and_lock_files_are_passed_over(tmp_path):

@@ -42,8 +42,33 @@ def test_a_page_ends_between_words_and_says_how_to_go_on():
 )
 def test_a_later_page_repeats_the_first_row_of_its_table(opening, head, row):
     text = f"{opening}{head}\n" + f"{row}\n" * 60 + "\n" + "Words, and more words. " * 20
-    assert page_of(text, 3, 100).startswith(f"[The table goes on. Its first row: {head}]\n{row}\n")
+    assert page_of(text, 3, 100).startswith(f"[The table goes on. It begins: {head}]\n{row}\n")
     assert "table goes on" not in page_of(text, len(split_pages(text, 100)), 100)
+
+
+ROWS = "north,14,deep\n" * 20
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    ("opening", "head"),
+    [
+        ("Lakes,,\nsite,count,note\n", "Lakes,, ⏎ site,count,note"),
+        ("Lakes,,\n,,\nsite,count,note\n", "site,count,note"),
+        ("sep=,\nsite,count,note\n", "sep=, ⏎ site,count,note"),
+        ("Made:,today\nsite,count,note\n", "Made:,today ⏎ site,count,note"),
+        ("Place,Found,\nsite,count,note\n", "Place,Found, ⏎ site,count,note"),
+        (",count,note\n", ",count,note ⏎ north,14,deep"),
+        (f"site,count,note\n{ROWS}\n", "site,count,note"),
+        ("site,count,note\nsouth,3,cold\n,,\nwest,4,\n  \n", "site,count,note"),
+        (f"site,count,note\n{ROWS}\nriver,length,note\n", "river,length,note"),
+        (f"site,2020,note\n{ROWS},,\nriver,2021,note\n", "river,2021,note"),
+    ],
+)
+def test_the_header_is_repeated_from_tables_as_people_save_them(opening, head, line_end):
+    text = (opening + ROWS * 2).replace("\n", line_end)
+    last = page_of(text, len(split_pages(text, 150)), 150)
+    assert last.startswith(f"[The table goes on. It begins: {head}]\nnorth,14")
 
 
 @pytest.mark.parametrize("line", ["A line of prose", '{"a": 1, "b": 2}'])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent_runtime_tools.wording import Wording
 
 _FOOTER = re.compile(r"\n\[Page (\d+) of \d+\.[^\n]*\]\Z")
-_TABLE_HEAD = re.compile(r"\A\[The table goes on\. Its first row: .*\]\n")
+_TABLE_HEAD = re.compile(r"\A\[The table goes on\. It begins: .*\]\n")
 _PDF_HEADING = re.compile(r"^## PDF page (\d{1,6}(?: \(printed as .*\))?)$", re.MULTILINE)
 _PAGE_NUMBERS = re.compile(r"(\d{1,6})(?: \(printed as (\d{1,6})\))?")
 

@@ -169,7 +169,7 @@ def _reader_version() -> str:
 
 @functools.cache
 def _builder_version() -> str:
-    files = ["paging.py", *(f"corpus/{name}.py" for name in _INDEXING)]
+    files = ["paging.py", "table_heads.py", *(f"corpus/{name}.py" for name in _INDEXING)]
     return _reader_version() + version_of(files, ["tantivy"])
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from agent_runtime_tools.corpus.documents import Document
 from agent_runtime_tools.corpus.escapes import with_spaces
-from agent_runtime_tools.paging import split_pages, table_heads
+from agent_runtime_tools.paging import split_pages
+from agent_runtime_tools.table_heads import table_heads
 
 ONWARD_CHARS = 300
 
@@ -30,7 +31,7 @@ class Page(NamedTuple):
     number: int
     total: int
     table_head: str
-    """The first row of the table that the page starts in, if it does."""
+    """The head of the table that the page starts in, if it does."""
     onward: str
     """The start of the next page, into which a phrase may run."""
     sections: list[Section]

@@ -19,7 +19,7 @@ class Sources:
 
     def __init__(self, paths: Sequence[Path], encoding: str | None, exclude: Sequence[str]) -> None:
         if not paths:
-            raise UsageError("corpus.path names no corpus")
+            raise UsageError("corpus.path is empty; name a folder of documents or a JSONL file")
         for inner, outer in itertools.permutations(paths, 2):
             if inner.is_relative_to(outer):
                 raise UsageError(f"the corpus {inner} is part of the corpus {outer}; name only one")
@@ -52,7 +52,10 @@ class Sources:
                 is_empty = False
                 yield Document(prefix + id, title, text), source.ids_are_paths
             if is_empty:
-                raise UsageError(f"the corpus {source.path} holds no documents")
+                raise UsageError(
+                    f"the corpus {source.path} holds no documents. Empty files, hidden files and "
+                    "those that corpus.exclude names do not count"
+                )
 
 
 def _prefixes(paths: Sequence[Path]) -> list[str]:
@@ -80,11 +83,14 @@ def _open_source(
     path: Path, encoding: str | None, exclude: Sequence[str], *, is_alone: bool
 ) -> Source:
     if is_run(path):
-        raise UsageError(f"the corpus {path} is a run's folder, and so holds its tasks' answers")
+        raise UsageError(
+            f"the corpus {path} is a run's folder, where the model would find its tasks' answers; "
+            "name a folder of documents"
+        )
     if path.is_dir():
         return FolderSource(path, encoding, exclude)
     if not path.exists():
-        raise UsageError(f"{path}: no such corpus")
+        raise UsageError(f"{path}: no such corpus; name a folder of documents or a JSONL file")
     if not path.is_file() or path.suffix.lower() not in (".jsonl", ".ndjson", ".json"):
         raise UsageError(
             f"{path}: a corpus is a .jsonl file of id, title and text, or a folder of documents. "

@@ -170,7 +170,9 @@ class Settings:
         declared = self._source.inputs.get(id)
         default = declared.default if declared else None
         if default is None and name not in os.environ:
-            raise UsageError(f"nobody is asked for ${{input:{id}}} here; set the variable {name}")
+            raise UsageError(
+                f"${{input:{id}}} has no value; set the variable {name} in the environment"
+            )
         value = self._variable(f"env:{name}", default)
         if declared and declared.password:
             self.secrets.add_key(value)

@@ -25,7 +25,7 @@ def read_document(path: Path) -> dict[str, Any]:
         document = json.loads(_plain_json(text), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         raise UsageError(
-            f"{path}, line {error.lineno}, column {error.colno}: {error.msg}"
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
         ) from None
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None

@@ -31,7 +31,10 @@ def find_skills(path: Path) -> dict[str, Skill]:
             if not is_inside_a_skill:
                 raise
     if not skills:
-        raise UsageError(f"every skill in {path} is marked as not for a model to start")
+        raise UsageError(
+            f"every skill in {path} is marked as not for a model to start; "
+            "remove `disable-model-invocation` from those that the model may use"
+        )
     return skills
 
 
@@ -44,7 +47,9 @@ def _skill_folders(root: Path) -> Iterator[tuple[Path, bool]]:
             continue
         seen.add(folder.resolve())
         if len(seen) > MAX_FOLDERS:
-            raise UsageError(f"{root} holds over {MAX_FOLDERS:,} folders; name the skills' own")
+            raise UsageError(
+                f"{root} holds over {MAX_FOLDERS:,} folders; name the one that holds the skills"
+            )
         entries = _entries(folder)
         names = [entry.name for entry in entries if entry.name.lower() == SKILL_FILE.lower()]
         is_skill = SKILL_FILE in names
@@ -75,7 +80,7 @@ def _add(skills: dict[str, Skill], folder: Path) -> None:
     first = skills.setdefault(skill.name, skill)
     # A project often holds the same skill once for each agent.
     if first is not skill and digest([first]) != digest([skill]):
-        raise UsageError(f"{first.path} and {skill.path} are both named {skill.name!r}")
+        raise UsageError(f"{first.path} and {skill.path} are both named {skill.name!r}; rename one")
 
 
 def digest(skills: Iterable[Skill]) -> str:

@@ -114,7 +114,7 @@ def _client(name: str, url: str | None, key_env: str | None) -> openai.OpenAI:
         shown = variable if is_name else "that corpus.embeddings_api_key_env names"
         raise UsageError(f"corpus.embeddings needs a key in the environment variable {shown}")
     if not (key.isascii() and key.isprintable()):
-        raise UsageError("the key for corpus.embeddings has characters that no key has")
+        raise UsageError("the key for corpus.embeddings is not one line of ASCII; copy it again")
     remember_secrets(key, *url_secrets(url or ""))
     make = functools.partial(
         openai.OpenAI, api_key=key, timeout=TIMEOUT_SECONDS, max_retries=RETRIES

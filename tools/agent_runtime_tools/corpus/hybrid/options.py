@@ -30,9 +30,12 @@ class HybridOptions(NamedTuple):
             if not self.embeddings:
                 raise UsageError(f"corpus.{name} needs corpus.embeddings, the model's name")
             if is_local and name.startswith("embeddings"):
-                raise UsageError(f"corpus.{name} is for an endpoint; leave out {LOCAL!r} or it")
+                raise UsageError(
+                    f"corpus.{name} is for an endpoint, but corpus.embeddings starts with "
+                    f"{LOCAL!r}; remove one of the two"
+                )
         if self.reranker and not self.reranker.startswith(LOCAL):
-            raise UsageError(f"corpus.reranker runs only here: write {LOCAL}{self.reranker}")
+            raise UsageError(f"corpus.reranker must be a local model; write {LOCAL}{self.reranker}")
         if self.is_on:
             check_installed("numpy", extra="hybrid")
         if is_local or self.reranker:
