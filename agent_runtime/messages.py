@@ -179,7 +179,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     reasoning_tokens: int | None = None
     """The output tokens that were reasoning."""
     cost: float | None = None
-    """The cost in US dollars, if the model's prices are known."""
+    """The model's charge in US dollars, if its prices are known. Tools' services are not in it."""
     cache_savings: float | None = None
     """The US dollars that the prompt cache saved. It is negative while writes outweigh reads."""
     web_searches: int | None = None

@@ -28,7 +28,8 @@ class Limits(Options):
     a server reports no usage, four characters count as a token.
     """
     max_cost: Positive | None = None
-    """The most US dollars for one episode. The model's prices must be known."""
+    """The most US dollars that one episode may spend on language models, whose prices must be
+    known. What tools' services charge, as for searches or embeddings, is not counted."""
     max_seconds: Positive | None = None
     """The most seconds for one episode. Whatever is running then is interrupted."""
     max_repeats: CountFromZero | None = 8

@@ -50,8 +50,9 @@ class JobOptions(Options):
     concurrency: Count = DEFAULT_CONCURRENCY
     """How many episodes are in flight at once, over all workers."""
     max_run_cost: Positive | None = None
-    """Stop when the whole run, with its scoring, has cost this many US dollars. A batch remembers
-    the cap until you give another, and `inf` lifts it."""
+    """Stop when the run's language models, judges included, have cost this many US dollars. What
+    tools' services charge is not counted. A batch remembers the cap until you give another, and
+    `inf` lifts it."""
     score_timeout: Positive | None = None
     """The seconds that a scorer may take for one episode. The default is 600, except for a judge,
     which has its model's time-outs."""
