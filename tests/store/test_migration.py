@@ -33,6 +33,8 @@ from tests.support.stores import sql
 
 BACK_TO_FORMAT_1 = """
     DROP VIEW counted_episodes; DROP INDEX retired_tasks;
+    DROP INDEX scores_by_name; DROP INDEX scores_with_label;
+    DROP INDEX scores_with_criteria; DROP INDEX scores_of_several;
     DROP TABLE task_sources; DROP TABLE new_scores;
     ALTER TABLE tasks DROP retired; ALTER TABLE scores DROP unreadable;
     ALTER TABLE episodes DROP fallback_turns; ALTER TABLE episodes DROP user_usage;
