@@ -12,6 +12,7 @@ EXITS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 
 _WITHOUT_EFFECT = ("NOP", "EXTENDED_ARG", "NOT_TAKEN", "PUSH_NULL", "PRECALL")
 _OPPOSITES = {"POP_JUMP_IF_FALSE": "POP_JUMP_IF_TRUE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
+_SAME_AS = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_COMMON_CONSTANT": "LOAD_CONST"}
 _CLASS_NOTES = ("__doc__", "__qualname__", "__firstlineno__")
 _JOINED = re.compile("(LOAD_FAST|STORE_FAST)_(LOAD_FAST|STORE_FAST)")
 
@@ -21,7 +22,7 @@ def operations(instruction: dis.Instruction) -> list[tuple[str, Any]]:
     name = instruction.opname.replace("_BORROW", "").replace("FAST_CHECK", "FAST")
     if joined := _JOINED.fullmatch(name):
         return list(zip(joined.groups(), instruction.argval, strict=True))
-    return [(name.replace("LOAD_METHOD", "LOAD_ATTR"), instruction.argval)]
+    return [(_SAME_AS.get(name, name), instruction.argval)]
 
 
 def with_inner_code(code: CodeType) -> Iterator[CodeType]:

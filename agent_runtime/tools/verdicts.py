@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from agent_runtime.errors import OptionError
+from agent_runtime.support.bytecode import operations
 from agent_runtime.support.concurrency import as_async
 from agent_runtime.support.options import described, plain_number
 
@@ -70,7 +71,7 @@ def _what_it_returns(function: Callable[..., Any]) -> set[str]:
             found.add("None")
         elif instruction.opname != "RETURN_VALUE":
             continue
-        elif before.opname == "LOAD_CONST" and before.argval is None:
+        elif operations(before) == [("LOAD_CONST", None)]:
             found.add("None")
         elif before.opname.startswith("CALL") and _name_called(before, instructions) in _MATCHERS:
             found.add("a match")

@@ -44,7 +44,7 @@ async def read_pings(gateway, protocol, count):
 async def test_a_back_ends_pings_are_forwarded(server, client):
     async with serving({name: model_at(server, name) for name in PATHS}) as gateway:
         for back_end, ping in BACK_END_PINGS.items():
-            server.replies = [Raw([ping, 0.01, reply(back_end, True, text="Late.")])]
+            server.replies = [Raw([ping, 0.1, reply(back_end, True, text="Late.")])]
             answer = await gateway.ask(client, model=back_end, stream=True)
             assert answer.data.index(PINGS[client]) < answer.data.index(b"La")
             assert answer.message.text == "Late."

@@ -25,7 +25,8 @@ _DESCRIBE = """
 import json, site, sys
 # One environment may be layered on another, as `uv run --with` makes them.
 layers = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
-print(json.dumps([sys.executable, sys.prefix, sys.base_prefix, site.getsitepackages() + layers]))
+packages = site.getsitepackages() + layers
+print(json.dumps([sys.executable, sys.prefix, sys.base_prefix, packages, sys.path]))
 """
 
 
@@ -40,7 +41,7 @@ class Python:
                 timeout=60,
                 env=basic_environment(),
             )
-            executable, prefix, base, packages = json.loads(found.stdout.splitlines()[-1])
+            executable, prefix, base, packages, search = json.loads(found.stdout.splitlines()[-1])
         except (OSError, ValueError, IndexError, subprocess.TimeoutExpired):
             raise UsageError(
                 f"code.interpreter: {path} is not a Python interpreter that runs"
@@ -58,6 +59,10 @@ class Python:
             Path(prefix, "pyvenv.cfg"),
             *map(Path, packages),
         ]
+        # Editable projects stay hidden, but Python 3.15 complains if their folders are missing.
+        self.empty_folders = [
+            path for path in map(Path, search) if path.is_dir() and not _within(path, self.files)
+        ]
 
 
 def read_only_mounts(python: Python, extra: Sequence[Path]) -> list[str]:
@@ -68,6 +73,9 @@ def read_only_mounts(python: Python, extra: Sequence[Path]) -> list[str]:
         if path.exists() and not _within(path, shown):
             shown.append(path)
             arguments += ["--ro-bind", str(path), str(path)]
+    for folder in python.empty_folders:
+        if not _within(folder, shown):
+            arguments += ["--dir", str(folder)]
     for file in sorted(_OWN_SETTINGS.iterdir()):
         if not _within(Path("/etc", file.name), shown):
             arguments += ["--ro-bind", str(file), f"/etc/{file.name}"]

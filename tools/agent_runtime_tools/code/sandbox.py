@@ -79,9 +79,10 @@ class Sandbox:
         if confined:
             self._bubblewrap = _bubblewrap(limits, read_only_mounts(python, read_only))
         # A mount inside the workspace would leave folders in it, and follow the model's links.
-        taken = any(path.is_relative_to("/workspace") for path in (*python.files, *read_only))
+        mounted = (*python.files, *python.empty_folders, *read_only)
+        taken = any(path.is_relative_to("/workspace") for path in mounted)
         self._workspace_inside = "/episode" if taken else "/workspace"
-        is_taken = any(path.is_relative_to("/corpus") for path in (*python.files, *read_only))
+        is_taken = any(path.is_relative_to("/corpus") for path in mounted)
         self.corpus_inside = "/documents" if is_taken else "/corpus"
         self._variables: dict[str, str] = {}
 

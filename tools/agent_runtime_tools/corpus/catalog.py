@@ -1,7 +1,7 @@
 """The list of a corpus's documents, which need not fit in memory."""
 
 import contextlib
-import os
+import itertools
 import sqlite3
 import threading
 import weakref
@@ -81,8 +81,9 @@ class Catalog:
                 f"SELECT id FROM documents {_INSIDE} ORDER BY id {order} LIMIT 1", folder=folder
             )
         ]
-        shared = os.path.commonprefix([id[:-1] for id in ends])  # noqa: RUF071
-        return shared[: shared.rfind("/") + 1] or folder
+        levels = zip(*(id[:-1].split("/")[:-1] for id in ends), strict=False)
+        shared = itertools.takewhile(lambda names: len(set(names)) == 1, levels)
+        return "".join(f"{names[0]}/" for names in shared) or folder
 
     def count_entries(self, folder: str) -> int:
         return int(self._rows(f"SELECT count(*) FROM ({_ENTRIES})", folder=folder)[0][0])

@@ -93,7 +93,8 @@ def _binary_parts(label: str, encoded: str, media_type: str | None) -> list[Part
     media_type = media_type or "unknown type"
     try:
         # Some servers send a whole data URL, and some leave the padding off.
-        data = base64.b64decode(encoded.rpartition(",")[2] + "==", altchars="-_")
+        standard = encoded.rpartition(",")[2].replace("-", "+").replace("_", "/")
+        data = base64.b64decode(standard + "==")
     except ValueError:
         return [f"[{label}: {media_type}, not valid base64]"]
     if media_type.startswith("text/") or media_type.partition(";")[0].endswith(("json", "xml")):
