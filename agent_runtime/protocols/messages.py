@@ -1,7 +1,9 @@
 """Anthropic Messages."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
@@ -49,10 +51,25 @@ _FIELD_OF_DELTA = {
 }
 
 
+class _Event(msgspec.Struct, gc=False):
+    """The fields that we read. This is quicker to make than a dict."""
+
+    type: Any = None
+    index: Any = None
+    delta: Any = None
+    content_block: Any = None
+    message: Any = None
+    usage: Any = None
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
 class _Block:
     def __init__(self, start: Json) -> None:
         self.start = start
-        self.pieces: dict[str, list[str]] = {}
+        self.pieces: defaultdict[str, list[str]] = defaultdict(list)
         self.call = -1
 
     def joined(self) -> Json:
@@ -104,29 +121,29 @@ class MessagesDecoder(Decoder):
     def event(self, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
             return
-        event = msgspec.json.decode(data)
-        kind = event.get("type")
+        event = _decode_event(data)
+        kind = event.type
         if kind == "content_block_delta":
-            self._delta(event.get("index"), event["delta"])
+            self._delta(event.index, event.delta)
         elif kind == "content_block_start":
-            self._start(event.get("index"), event["content_block"])
+            self._start(event.index, event.content_block)
         elif kind == "content_block_stop":
-            self._stop(event.get("index"))
+            self._stop(event.index)
         elif kind == "message_start":
-            self._relay(event["message"], "reply")
-            self._usage(event["message"].get("usage"))
-            self._container = event["message"].get("container")
+            self._relay(event.message, "reply")
+            self._usage(event.message.get("usage"))
+            self._container = event.message.get("container")
         elif kind == "message_delta":
-            self._usage(event.get("usage"))
-            self._relay(event["delta"] | {"usage": self._counts}, "reply")
-            self._container = event["delta"].get("container") or self._container
-            if reason := event["delta"].get("stop_reason"):
+            self._usage(event.usage)
+            self._relay(event.delta | {"usage": self._counts}, "reply")
+            self._container = event.delta.get("container") or self._container
+            if reason := event.delta.get("stop_reason"):
                 self._provider_stop = reason
                 self.complete = True
         elif kind == "message_stop":
             self.complete = self.ended = True
-        elif kind == "error" or event.get("error"):
-            self._fail(event)
+        elif kind == "error" or event.error:
+            self._fail(data)
 
     def _start(self, index: int | None, start: Json) -> None:
         block = _Block(start)
@@ -151,8 +168,9 @@ class MessagesDecoder(Decoder):
     def _delta(self, index: int | None, delta: Json) -> None:
         block = self._block_at[index]
         if field := _FIELD_OF_DELTA.get(delta["type"]):
-            block.pieces.setdefault(field, []).append(delta[field] or "")
-            self._emit(block, field, delta[field])
+            text = delta[field] or ""
+            block.pieces[field].append(text)
+            self._emit(block, field, text)
         elif delta["type"] == "citations_delta":
             block.start["citations"] = [*(block.start.get("citations") or ()), delta["citation"]]
         elif delta["type"] == "compaction_delta":
@@ -166,9 +184,10 @@ class MessagesDecoder(Decoder):
             self._last_text = text
             self._is_text_interrupted = False
         elif field == "thinking":
-            separator = "\n\n" if self._thinking_block not in (None, block) else ""
+            if self._thinking_block and self._thinking_block is not block:
+                text = "\n\n" + text
             self._thinking_block = block
-            self.events.append(ReasoningDelta(separator + text))
+            self.events.append(ReasoningDelta(text))
         elif field == "partial_json" and block.call >= 0:
             self.events.append(CallDelta(block.call, arguments=text))
 

@@ -1,6 +1,7 @@
 """OpenAI Responses, used without server-side state."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
@@ -45,6 +46,23 @@ _ITEM_OF_DELTA = {
 }
 
 
+class _Event(msgspec.Struct, gc=False):
+    """The fields that we read. The parser skips the rest, which most events repeat."""
+
+    type: Any = None
+    output_index: Any = None
+    item_id: Any = None
+    summary_index: Any = None
+    delta: Any = None
+    item: Any = None
+    arguments: Any = None
+    response: Any = None
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
 class _Item:
     def __init__(self, data: Json, index: int | None) -> None:
         self.data = data
@@ -85,25 +103,25 @@ class ResponsesDecoder(Decoder):
     def event(self, data: bytes) -> None:
         if data.startswith(b"[DONE]"):
             return
-        event = msgspec.json.decode(data)
-        kind = event.get("type")
-        index = event.get("output_index")
+        event = _decode_event(data)
+        kind = event.type
+        index = event.output_index
         if item_kind := _ITEM_OF_DELTA.get(kind):
-            item = self._find(item_kind, index, event.get("item_id"))
+            item = self._find(item_kind, index, event.item_id)
             item = item or self._add({"type": item_kind}, index)
-            item.part = event.get("summary_index") or 0
-            self._emit(item, event["delta"])
+            item.part = event.summary_index or 0
+            self._emit(item, event.delta)
         elif kind == "response.output_item.added":
-            self._add(event["item"], index)
+            self._add(event.item, index)
         elif kind == "response.output_item.done":
-            self._complete(event["item"], index)
+            self._complete(event.item, index)
         elif kind == "response.function_call_arguments.done":
-            if open_call := self._find("function_call", index, event.get("item_id")):
-                open_call.data["arguments"] = event.get("arguments")
+            if open_call := self._find("function_call", index, event.item_id):
+                open_call.data["arguments"] = event.arguments
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
-            self._end({"status": kind.removeprefix("response."), **event["response"]})
-        elif kind == "error" or event.get("error"):
-            self._fail(event)
+            self._end({"status": kind.removeprefix("response."), **event.response})
+        elif kind == "error" or event.error:
+            self._fail(data)
 
     def _find(self, kind: str, index: int | None, id: str | None) -> _Item | None:
         """An open item. Servers leave out indexes, leave out ids, or change ids between events."""

@@ -1,5 +1,6 @@
 """The transport for OpenAI, Azure and Anthropic. Their SDKs sign our bytes and post them."""
 
+import functools
 import importlib
 import os
 import re
@@ -62,6 +63,18 @@ class SdkTransport(Transport):
         self._clients: PerLoop[_Clients] = PerLoop(dict, _close_all)
         self.ready = False
 
+    @functools.cached_property
+    def _sdk(self) -> Any:
+        return importlib.import_module(self._package)
+
+    @functools.cached_property
+    def _options(self) -> dict[str, Any]:
+        """Those that every request has."""
+        import httpx2
+
+        timeout = httpx2.Timeout(None, connect=self._timeouts.connect)
+        return {"max_retries": 0, "timeout": timeout, "follow_redirects": False}
+
     async def warm_up(self) -> None:
         sdk = await in_thread(importlib.import_module, self._package)  # takes a second
         import httpx2
@@ -86,12 +99,12 @@ class SdkTransport(Transport):
     async def signed_client(self, request: Request) -> tuple[Any, Mapping[str, Any]]:
         """The SDK's client for a request's address and key, and the headers to add."""
         client = self._given or await self._client_for(request)
-        return client, self._headers(importlib.import_module(self._package), request)
+        return client, self._headers(request)
 
     def _new_client(self, endpoint: Endpoint, key: str | None) -> Any:
         import httpx2
 
-        sdk = importlib.import_module(self._package)
+        sdk = self._sdk
         url, _, query = endpoint.url.partition("?")
         params = dict(parse_qsl(query))
         # Over aiohttp a stream takes under half the CPU. The SDKs' own limit on connections would
@@ -109,7 +122,7 @@ class SdkTransport(Transport):
     def _path(self, request: Request) -> str:
         return f"/v1{request.path}" if self._service == "anthropic" else request.path
 
-    def _headers(self, sdk: Any, request: Request) -> Mapping[str, Any]:
+    def _headers(self, request: Request) -> Mapping[str, Any]:
         """The request's own headers, and those of the SDK's that are to be left out."""
         if self._given:
             return request.headers
@@ -119,14 +132,16 @@ class SdkTransport(Transport):
             unwanted += ["Authorization", "api-key"]
         if self._service == "azure":
             unwanted += _headers_for_openai()
-        headers = {name: sdk.Omit() for name in unwanted if name.lower() not in request.headers}
+        headers = {
+            name: self._sdk.Omit() for name in unwanted if name.lower() not in request.headers
+        }
         if self._service == "azure" and request.key:
             headers["api-key"] = request.key
         return {**headers, **request.headers}
 
     def describe(self, request: Request) -> tuple[str, dict[str, str]]:
         client = self._given or self._new_client(request.endpoint, request.key)
-        own = self._headers(importlib.import_module(self._package), request)
+        own = self._headers(request)
         headers: dict[str, Any] = {}
         for layer in (client.default_headers, client.auth_headers, own):
             headers |= {name.lower(): value for name, value in layer.items()}
@@ -138,24 +153,18 @@ class SdkTransport(Transport):
     async def post(self, request: Request) -> Response:
         import httpx2
 
-        sdk = importlib.import_module(self._package)
+        sdk = self._sdk
         client, headers = await self.signed_client(request)
         if self._given:
             # Bedrock, Vertex and Azure clients move fields of the body into the URL.
             payload = {"body": msgspec.json.decode(request.body)}
         else:
             payload = {"content": bytes(request.body)}
-        options = {
-            "headers": headers,
-            "max_retries": 0,
-            "timeout": httpx2.Timeout(None, connect=self._timeouts.connect),
-            "follow_redirects": False,
-        }
         try:
             raw = await client.post(
                 self._path(request),
                 cast_to=httpx2.Response,
-                options=options,
+                options=self._options | {"headers": headers},
                 stream=True,
                 **payload,
             )
@@ -170,7 +179,7 @@ class SdkTransport(Transport):
             raise FatalError(
                 f"the SDK sent nothing: {type(error).__name__}: {error}", kind="auth"
             ) from None
-        chunks = self._chunks_of(raw, sdk, client)
+        chunks = self._chunks_of(raw, client)
 
         async def close() -> None:
             await chunks.aclose()
@@ -178,9 +187,9 @@ class SdkTransport(Transport):
 
         return Response(raw.status_code, raw.headers, lambda: anext(chunks, b""), close)
 
-    def _chunks_of(self, response: Any, sdk: Any, client: Any) -> AsyncGenerator[bytes]:
+    def _chunks_of(self, response: Any, client: Any) -> AsyncGenerator[bytes]:
         if "amazon.eventstream" in response.headers.get("content-type", ""):
-            return _unframed(sdk, client, response)
+            return _unframed(self._sdk, client, response)
         # `aiter_bytes` adds two layers to every read, which our own client's plain bytes can skip.
         is_plain = not (self._given or "content-encoding" in response.headers)
         source = response.stream if is_plain else response.aiter_bytes()
