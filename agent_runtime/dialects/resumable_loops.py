@@ -6,7 +6,6 @@ A loop that is not understood is left as it is, and then runs in full every time
 
 import copy
 import functools
-from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jinja2 import nodes
@@ -14,24 +13,29 @@ from jinja2.visitor import NodeTransformer
 from msgspec import Struct
 
 from agent_runtime.dialects.jinja import sandbox_environment
+from agent_runtime.dialects.template_searches import shorten_searches
+from agent_runtime.dialects.template_trees import (
+    Field,
+    assigned_in,
+    call,
+    fields_in,
+    filter_name,
+    find_all,
+    plain_loops,
+    statements,
+)
 
-PROMPT = "agent_runtime_prompt"  # the variable that holds the GrowingPrompt
 _LOOP = "agent_runtime_loop"  # stands in for Jinja's `loop`
-_METHODS = ("passes", "users_backwards", "whole", "index", "compared")
+_METHODS = ("passes", "users_backwards", "unchanging", "whole", "index", "places", "compared")
 _LOOP_ATTRIBUTES = {"index", "index0", "first", "last", "previtem", "nextitem", "length"}
 _ORDERINGS = {"eq", "ne", "lt", "lteq", "gt", "gteq"}
 
-# How Qwen's templates look for the user's last message. The condition may go on with `and`.
-_SEARCH = """{% for message in messages[::-1] %}
-{%- set index = (messages|length - 1) - loop.index0 %}
-{%- if ns.multi_step_tool and message.role == "user" %}{% endif %}
-{%- endfor %}"""
-
-Field = tuple[str, str]  # a namespace and one of its attributes
-
 
 class Reads(Struct, frozen=True):
-    """The variables that a loop may use. It only ever compares `bounds` with something."""
+    """The variables that a loop may use, of those that can differ from one prompt to the next.
+
+    It only ever compares `bounds` with something.
+    """
 
     names: frozenset[str]
     bounds: frozenset[Field]
@@ -45,9 +49,10 @@ class Resumable(Struct, frozen=True):
 @functools.lru_cache(maxsize=8)
 def resumable(text: str) -> Resumable:
     environment = sandbox_environment().overlay()
-    environment.filters = environment.filters | {_filter(name): _method(name) for name in _METHODS}
+    methods = {filter_name(name): _method(name) for name in _METHODS}
+    environment.filters = environment.filters | methods
     tree = environment.parse(text)
-    loops = _rewrite(tree) if _has_plain_scopes(tree) else []
+    loops = _rewrite(tree) if _has_plain_scopes(tree) and not _asks_for_identity(tree) else []
     tree.set_lineno(1).set_environment(environment)
     return Resumable(environment.from_string(tree), loops)
 
@@ -55,90 +60,59 @@ def resumable(text: str) -> Resumable:
 def _has_plain_scopes(tree: nodes.Template) -> bool:
     """Whether all code is in sight, and a macro's name says which it is and what it sees."""
     elsewhere = (nodes.Block, nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)
-    outer_macros = {node.name for node in _outer(tree.body) if isinstance(node, nodes.Macro)}
-    return not _all([tree], elsewhere) and len(outer_macros) == len([*tree.find_all(nodes.Macro)])
+    outer_macros = {node.name for node in statements(tree.body) if isinstance(node, nodes.Macro)}
+    all_macros = find_all([tree], nodes.Macro)
+    return not find_all([tree], elsewhere) and len(outer_macros) == len(all_macros)
 
 
-def _outer(body: Iterable[nodes.Node]) -> Iterator[nodes.Node]:
-    """The statements that run at most once, in the template's own scope."""
-    for node in body:
-        if isinstance(node, nodes.If):
-            yield from _outer([*node.body, *node.elif_, *node.else_])
-        else:
-            yield node
+def _asks_for_identity(tree: nodes.Template) -> bool:
+    """Whether it can tell two equal values apart, which `is sameas true` cannot."""
+    tests = [test for test in find_all([tree], nodes.Test) if test.name == "sameas"]
+    singletons = [[nodes.Const(value)] for value in (True, False, None)]
+    is_named = nodes.Const("sameas") in find_all([tree], nodes.Const)  # for `select` and the like
+    return is_named or any(test.args not in singletons for test in tests)
 
 
 def _rewrite(tree: nodes.Template) -> list[Reads]:
-    statements = list(_outer(tree.body))
-    macros = [node for node in statements if isinstance(node, nodes.Macro)]
-    assignments = [n for n in statements if isinstance(n, nodes.Assign | nodes.AssignBlock)]
-    variables = {name.name for node in assignments for name in node.find_all(nodes.Name)}
-    has_own_messages = "messages" in _assigned([tree])
-    watcher = _ListWatcher(variables | {"messages"})
+    shorten_searches(tree)
+    outer = list(statements(tree.body))
+    macros = [node for node in outer if isinstance(node, nodes.Macro)]
+    assignments = [node for node in outer if isinstance(node, nodes.Assign | nodes.AssignBlock)]
+    variables = {"messages", *assigned_in([node.target for node in assignments])}
+    watcher = _ListWatcher(variables)
 
     loops: list[Reads] = []
-    for loop in statements:
-        if not isinstance(loop, nodes.For) or loop.test or loop.else_ or loop.recursive:
-            continue
-        if _is_search(loop) and not has_own_messages:
-            _shorten_search(loop)
-        elif _uses_loop_plainly(loop):
-            reads = _reads(loop, macros)
-            for rewriter in (_LoopRenamer(), _BoundWatcher(reads.bounds), watcher):
-                loop.body = [rewriter.visit(node) for node in loop.body]
-            loop.target = nodes.Tuple([loop.target, nodes.Name(_LOOP, "store")], "store")
-            loop.iter = _call(
-                "passes", nodes.Const(len(loops)), loop.iter, nodes.ContextReference()
-            )
-            loops.append(reads)
+    for loop in filter(_uses_loop_plainly, plain_loops(outer)):
+        reads = _reads(loop, macros, variables)
+        for rewriter in (_LoopRenamer(), _BoundWatcher(reads.bounds), watcher):
+            loop.body = [rewriter.visit(node) for node in loop.body]
+        loop.target = nodes.Tuple([loop.target, nodes.Name(_LOOP, "store")], "store")
+        loop.iter = call("passes", nodes.Const(len(loops)), loop.iter, nodes.ContextReference())
+        loops.append(reads)
     for macro in macros:
         watcher.visit(macro)
     return loops
 
 
-def _is_search(loop: nodes.For) -> bool:
-    search = sandbox_environment().parse(_SEARCH).body[0]
-    match loop.body:
-        case [first, nodes.If(elif_=[], else_=[]) as found]:
-            opens_alike = (loop.target, loop.iter, first) == (
-                search.target,
-                search.iter,
-                search.body[0],
-            )
-            test = found.test
-            while isinstance(test, nodes.And) and test != search.body[1].test:
-                test = test.left
-            return opens_alike and test == search.body[1].test and "loop" not in _names([found])
-    return False
-
-
-def _shorten_search(loop: nodes.For) -> None:
-    """It does nothing with others' messages, and nothing more once its flag is down."""
-    flag = nodes.Getattr(nodes.Name("ns", "load"), "multi_step_tool", "load")
-    loop.target = nodes.Tuple([loop.target, nodes.Name("index", "store")], "store")
-    loop.iter = _call("users_backwards")
-    loop.body[0] = nodes.If(nodes.Not(flag), [nodes.Break()], [], [])
-
-
 def _uses_loop_plainly(loop: nodes.For) -> bool:
     """Whether it only reads those attributes of `loop` that our stand-in has."""
     body = [_LoopRenamer().visit(node) for node in _copied(loop.body)]
-    uses = [name for name in _all(body, nodes.Name) if name.name == _LOOP]
-    attributes = [attribute for name, attribute in _fields(body) if name == _LOOP]
+    uses = [name for name in find_all(body, nodes.Name) if name.name == _LOOP]
+    attributes = [attribute for name, attribute in fields_in(body) if name == _LOOP]
     return len(uses) == len(attributes) and set(attributes) <= _LOOP_ATTRIBUTES
 
 
 def _copied(body: list[nodes.Node]) -> list[nodes.Node]:
-    environment = body[0].environment if body else None
-    return copy.deepcopy(body, {id(environment): environment})
+    environments = {id(node.environment): node.environment for node in find_all(body, nodes.Node)}
+    return copy.deepcopy(body, environments)
 
 
-def _reads(loop: nodes.For, macros: list[nodes.Macro]) -> Reads:
+def _reads(loop: nodes.For, macros: list[nodes.Macro], variables: set[str]) -> Reads:
     code = [loop.target, *loop.body, *macros]
-    fields = _fields(code)
-    names = [name.name for name in _all(code, nodes.Name)]
-    changed = {(target.name, target.attr) for target in _all(code, nodes.NSRef)}
-    compared = [field for test in _all(loop.body, nodes.Compare) if (field := _bound_in(test))]
+    fields = fields_in(code)
+    names = [name.name for name in find_all(code, nodes.Name)]
+    changed = {(target.name, target.attr) for target in find_all(code, nodes.NSRef)}
+    compared = [field for test in find_all(loop.body, nodes.Compare) if (field := _bound_in(test))]
 
     def is_bound(field: Field) -> bool:
         uses_of_attributes = sum(name == field[0] for name, _ in fields)
@@ -146,7 +120,8 @@ def _reads(loop: nodes.For, macros: list[nodes.Macro]) -> Reads:
         return is_never_used_whole and compared.count(field) == fields.count(field)
 
     bounds = frozenset(filter(is_bound, set(compared) - changed))
-    return Reads(frozenset(names) | {name for name, _ in changed}, bounds)
+    used = frozenset(names) | {name for name, _ in changed}
+    return Reads(used & (variables | {macro.name for macro in macros}), bounds)
 
 
 def _bound_in(test: nodes.Compare) -> Field | None:
@@ -155,23 +130,6 @@ def _bound_in(test: nodes.Compare) -> Field | None:
         case [nodes.Operand(op=op, expr=nodes.Getattr(node=nodes.Name(name=name), attr=attribute))]:
             return (name, attribute) if op in _ORDERINGS and name != "loop" else None
     return None
-
-
-def _all(code: Iterable[nodes.Node], kind: Any) -> list[Any]:
-    return list(nodes.Template(list(code)).find_all(kind))
-
-
-def _names(code: Iterable[nodes.Node]) -> set[str]:
-    return {name.name for name in _all(code, nodes.Name)}
-
-
-def _assigned(code: Iterable[nodes.Node]) -> set[str]:
-    return {name.name for name in _all(code, nodes.Name) if name.ctx != "load"}
-
-
-def _fields(code: Iterable[nodes.Node]) -> list[Field]:
-    reads = _all(code, nodes.Getattr)
-    return [(read.node.name, read.attr) for read in reads if isinstance(read.node, nodes.Name)]
 
 
 class _LoopRenamer(NodeTransformer):
@@ -196,34 +154,46 @@ class _BoundWatcher(NodeTransformer):
         if field not in self._bounds:
             return node
         right = node.ops[0]
-        return _call("compared", node.expr, nodes.Const(right.op), right.expr, nodes.Const(field))
+        return call("compared", node.expr, nodes.Const(right.op), right.expr, nodes.Const(field))
 
 
 class _ListWatcher(NodeTransformer):
-    """Reports each use of the variables that may hold the conversation."""
+    """Reports each use of the variables that may hold a list which grows with the conversation."""
 
     def __init__(self, variables: set[str]) -> None:
         self._variables = variables
 
     def visit_Name(self, node: nodes.Name) -> nodes.Expr:
-        return _call("whole", node) if self._is_watched(node) else node
+        name = self._watched(node)
+        return call("whole", name, node) if name else node
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
-        if not self._is_watched(node.node) or isinstance(node.arg, nodes.Slice):
+        name = self._watched(node.node)
+        if not name or isinstance(node.arg, nodes.Slice):
             return self.generic_visit(node)
-        node.arg = _call("index", node.node, self.visit(node.arg))
+        node.arg = call("index", name, node.node, self.visit(node.arg))
         return node
 
-    def _is_watched(self, node: nodes.Node) -> bool:
-        return isinstance(node, nodes.Name) and node.ctx == "load" and node.name in self._variables
+    def visit_For(self, node: nodes.For) -> nodes.Node:
+        """A loop over `range(start, messages|length)` learns the length only if it gets there."""
+        match node.iter:
+            case (
+                nodes.Call(
+                    node=nodes.Name(name="range"),
+                    args=[start, nodes.Filter(name="length", node=nodes.Name() as items)],
+                    dyn_args=None,
+                ) as places
+            ) if name := self._watched(items):
+                node.iter = nodes.Const(None)
+                self.generic_visit(node)
+                places.args[0] = self.visit(start)
+                node.iter = call("places", name, places)
+                return node
+        return self.generic_visit(node)
 
-
-def _call(method: str, *arguments: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(nodes.Name(PROMPT, "load"), _filter(method), [*arguments], [], None, None)
-
-
-def _filter(method: str) -> str:
-    return f"agent_runtime_{method}"
+    def _watched(self, node: nodes.Node) -> nodes.Const | None:
+        is_read = isinstance(node, nodes.Name) and node.ctx == "load"
+        return nodes.Const(node.name) if is_read and node.name in self._variables else None
 
 
 def _method(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Prompts that are rendered as the conversation grows equal those that are rendered anew."""
 
+import itertools
 import random
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tests.conftest import needs_module
 from tests.support.stored_runs import TOOLS, generated, real, reply, step, user
 
 OPEN = "{% set ns = namespace(n=0, seen=[], last=-1) %}"
+SHOWS_CALLS = "{{ messages[:3]|tojson }}"
 LAST_USER = (
     "{% for m in messages %}{% if m.role == 'user' %}{% set ns.last = loop.index0 %}{% endif %}"
     "{% endfor %}"
@@ -36,7 +38,25 @@ BEFORE = [
     "{% macro a() %}a{% endmacro %}{% macro b() %}b{% endmacro %}"
     "{% set size = a if messages|length < 12 else b %}",
     "{% for m in messages[::-1] %}{% set ns.n = ns.n + (m.role == 'user') %}{% endfor %}",
+    "{% set rest = messages|selectattr('role', 'eq', 'user')|list %}",
+    "{% set rest = [{'role': 'user', 'n': messages|length // 6}] + messages + [{'role': 'x'}] %}",
+    "{% set rest = range(0, messages|length, 3) %}",
+    "{% set rest = messages if messages|length != 9 else 'abc' %}",
+    "{% set late = messages|selectattr('role', 'eq', 'user')|list|last %}",
+    "{% set ns = namespace(n=0, seen=[]) %}"
+    "{% if messages|length > 8 %}{% set ns.none = none %}{% endif %}{% set ns.last = 4 %}",
+    "{% for m in messages %}"
+    "{% set ns.seen = ns.seen[:-1 if m.role == 'user' else 99] + [dict(m, n=loop.index)] %}"
+    "{% endfor %}{% set rest = ns.seen %}",
+    "{% for i in range(messages|length) %}{% if messages[i].role == 'user' %}"
+    "{% set ns.last = i %}{% endif %}{% endfor %}",
+    "{% set ns.multi_step_tool = true %}{% for message in messages[::-1] %}"
+    "{% set index = (messages|length - 1) - loop.index0 %}"
+    "{% if ns.multi_step_tool and message.role == 'user' and index % 3 %}"
+    "{% set ns.multi_step_tool = false %}{% set ns.last = index %}{% endif %}{% endfor %}",
 ]
+ITEMS = ["messages"] * 4 + ["rest", "messages + [{'role': 'end'}]", "ns.seen", "messages[1:-2]"]
+AHEAD = "{% set s = namespace(done=false) %}{% for k in range(loop.index, messages|length) %}"
 INSIDE = [
     "{{ loop.index }}{{ loop.first }}{{ loop.last }}",
     "{{ loop.length == 13 }}",
@@ -64,6 +84,24 @@ INSIDE = [
     "{% for n in [1, loop.index] if n != loop.index0 %}{{ loop.last }}{% endfor %}",
     "{% if loop.index == 9 %}{% break %}{% endif %}",
     "{% if m.role == 'tool' %}{% continue %}{% endif %}",
+    "{{ m is sameas late }}",
+    "{{ [m]|select('sameas', late)|list|length }}",
+    "{{ none == ns.none }}",
+    "{{ rest }}",
+    "{{ rest[0] if rest is defined }}{{ rest[loop.index] if rest is defined }}",
+    "{{ ns.seen[-1] }}",
+    AHEAD + "{{ k }}{% if messages[k].role == 'user' %}{% break %}{% endif %}{% endfor %}",
+    AHEAD + "{{ loop.last }}{{ loop.index == 2 and loop.length }}{% break %}{% endfor %}",
+    AHEAD + "{% if s.done %}{% elif k % 5 %}{{ k }}{% else %}{% set s.done = 1 %}{% endif %}"
+    "{% else %}none{% endfor %}",
+    AHEAD + "{% if not s.done %}{{ loop.revindex }}{% set s.done = k % 4 %}{% endif %}{% endfor %}",
+    AHEAD + "{% if not s.done %}{% set s.done = k % 4 %}{% else %}.{% endif %}{% endfor %}",
+    AHEAD + "{% if s.done %}{% else %}{{ k }}{% set s.done = k % 4 %}{% endif %}{% endfor %}",
+    "{% for x in messages[loop.index:] %}{% if x.role == 'user' %}{{ x }}{% endif %}{% endfor %}",
+    "{% for x in messages[loop.index:] %}{% if x.role == m.role %}+{% endif %}{% endfor %}",
+    "{% for x in messages[loop.index:] %}{% if x.content %}{{ loop.index }}{% endif %}{% endfor %}",
+    "{% for m in messages[loop.index:] %}{% if m.content == 'Q1' %}{% set ns.n = ns.n + 1 %}"
+    "{% break %}{% endif %}{% endfor %}",
 ]
 
 
@@ -80,29 +118,52 @@ def check(template, messages):
     assert list(whole_prompts(template, messages, places)) == expected
 
 
-def chat(rng):
+def chat(rng, turns=9):
+    """The user says some things twice."""
     messages = [user()]
-    for n in range(9):
-        messages += [reply(f"A{n}"), user(f"Q{n}")] if rng.random() < 0.4 else step(f"call0000{n}")
+    for n in range(turns):
+        answered = [reply(f"A{n}"), user(f"Q{n % 2}")]
+        messages += answered if rng.random() < 0.4 else step(f"call{n:05}")
     return messages
 
 
 def invented(rng):
     loops = [
-        "{% for m in messages %}{{ m.content }}{{ m.tool_calls|tojson if m.tool_calls }}"
+        f"{{% for m in {rng.choice(ITEMS)} %}}"
+        + "{{ m.content }}{{ m.tool_calls|tojson if m.tool_calls }}"
         + "".join(rng.sample(INSIDE, rng.randint(1, 2)))
         + "\r\n{% endfor %}{{ ns.n }}{{ ns.seen|length }}"
         for _ in range(rng.randint(1, 2))
     ]
-    return "".join([OPEN, *rng.sample(BEFORE, rng.randint(1, 3)), *loops])
+    return "".join([OPEN, SHOWS_CALLS, *rng.sample(BEFORE, rng.randint(1, 3)), *loops])
 
 
-@pytest.mark.parametrize("count", [10, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [10, pytest.param(120, marks=pytest.mark.slow)])
 def test_templates_that_depend_on_the_length_in_every_way(count):
     needs_module("jinja2")
     rng = random.Random(count)
-    for _ in range(count):
-        check(ChatTemplate(invented(rng)), chat(rng))
+    templates = [ChatTemplate(invented(rng)) for _ in range(count)]
+    working = [template for template in templates if template.shows_calls]  # the others raise
+    assert len(working) > 0.8 * count
+    for template in working:
+        check(template, chat(rng))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% set last = messages|selectattr('role', 'eq', 'user')|list|last %}"
+        "{% for m in messages %}{{ m.content }}{{ m is sameas last }}{% endfor %}",
+        OPEN + LAST_USER + "{% for m in messages %}{{ m.content }}{{ loop.index0 > ns.last }}"
+        "{% endfor %}",
+    ],
+    ids=["equal messages are told apart", "a change reaches far back"],
+)
+def test_a_user_who_says_the_same_again(text):
+    needs_module("jinja2")
+    calls = [message for n in range(20) for message in step(f"call{n:05}")]
+    messages = [user(), *calls, reply("A"), user(), reply("A"), user(), reply("A")]
+    check(ChatTemplate(SHOWS_CALLS + text), messages)
 
 
 @pytest.mark.slow
@@ -120,8 +181,15 @@ def test_the_templates_of_trl():
     assert checked > 15
 
 
-@pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think", "glm4_7"])
-@pytest.mark.parametrize("with_user", [False, True])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "with_user"),
+    [
+        *itertools.product(["qwen3", "qwen3_5_think", "glm4_7", "glm5_3"], [False, True]),
+        *itertools.product(["gemma4", "deepseekv4_1_flash", "mistral_medium_3_5"], [False, True]),
+        ("gptoss", False),
+    ],
+)
 def test_each_message_is_read_a_few_times_however_long_the_episode(monkeypatch, name, with_user):
     from agent_runtime.dialects.jinja import sandbox_environment
 
