@@ -2,7 +2,7 @@
 
 import bisect
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 
@@ -59,6 +59,17 @@ def _length_at(text: str, start: int, part: str) -> int:
         return len(part)
     lengths = range(1, len(part))
     return bisect.bisect_left(lengths, True, key=lambda n: not text.startswith(part[:n], start))
+
+
+def last_of(prompts: Sequence[Change]) -> str:
+    """The whole text of the last prompt."""
+    length, added = prompts[-1]
+    pieces = [added]
+    for kept, added in reversed(prompts[:-1]):
+        if kept < length:
+            pieces.append(added[: length - kept])
+            length = kept
+    return "".join(reversed(pieces))
 
 
 def lengths_in(text: str, prompts: Iterable[Change]) -> Iterator[int | None]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from agent_runtime.dialects.base import HasSpec, as_specs, function_schema, groups, to_json
 from agent_runtime.dialects.jinja import compiled, sandbox_environment
+from agent_runtime.dialects.probe_conversation import CALLING, QUESTION, RESULT, TOOL
 from agent_runtime.dialects.prompt_changes import Change
 from agent_runtime.dialects.template_files import read_template
 from agent_runtime.errors import UsageError
@@ -17,20 +18,9 @@ from agent_runtime.messages import Json, Message, ToolCall, ToolSpec, trimmed_ar
 from agent_runtime.protocols.reading import read_messages
 from agent_runtime.support.declared_options import checked_value
 
-_SCHEMA = {
-    "type": "object",
-    "properties": {"probe_key": {"type": "string", "description": "A key."}},
-    "required": [],
-}
-_TOOL = ToolSpec("probe_tool", "A tool.", _SCHEMA)
-_QUESTION = Message("user", "probe_question")
-_CALL = Message(
-    "assistant", tool_calls=(ToolCall(_TOOL.name, {"probe_key": "probe_value"}, "call00001"),)
-)
-_RESULT = Message("tool", "probe_result", tool_call_id="call00001", name=_TOOL.name)
-_SECOND_CALL = ToolCall(_TOOL.name, {"probe_key": "second_value"}, "call00002")
-_TWO_CALLS = replace(_CALL, tool_calls=(*_CALL.tool_calls, _SECOND_CALL))
-_SECOND_RESULT = replace(_RESULT, content="second_result", tool_call_id=_SECOND_CALL.id)
+_SECOND_CALL = ToolCall(TOOL.name, {"probe_key": "second_value"}, "call00002")
+_TWO_CALLS = replace(CALLING, tool_calls=(*CALLING.tool_calls, _SECOND_CALL))
+_SECOND_RESULT = replace(RESULT, content="second_result", tool_call_id=_SECOND_CALL.id)
 _GARBLED = ('\\"probe_key\\"', "{'probe_key'")  # encoded twice, or printed as a Python dict
 
 
@@ -66,12 +56,12 @@ class ChatTemplate:
         self._source = source
         given_tokens = checked_value("tokens", tokens, dict[str, Any] | None) or {}
         self._tokens = {"bos_token": "", "eos_token": "", **given_tokens}
-        if _QUESTION.text not in self._render(_Form(), [_QUESTION], (), {}):
+        if QUESTION.text not in self._render(_Form(), [QUESTION], (), {}):
             raise UsageError(
                 f"the chat template {source} does not show a user's text when given it as a string"
             )
 
-        self._shows_tools = _TOOL.name in self._try(_Form(), [_QUESTION])
+        self._shows_tools = TOOL.name in self._try(_Form(), [QUESTION])
         call_form = self._probe_calls()
         self._shows_calls = call_form is not None
         reasoning_form = self._probe_reasoning(call_form or _Form())
@@ -209,7 +199,7 @@ class ChatTemplate:
 
     def _try(self, form: _Form, messages: Sequence[Message]) -> str:
         try:
-            return self._render(form, messages, [_TOOL], {})
+            return self._render(form, messages, [TOOL], {})
         except UsageError:
             return ""
 
@@ -217,31 +207,31 @@ class ChatTemplate:
         for without_content in (False, True):
             for strings in (False, True):
                 form = _Form(string_arguments=strings, calls_without_content=without_content)
-                text = self._try(form, [_QUESTION, _CALL, _RESULT])
-                shows_both = "probe_value" in text and _RESULT.text in text
+                text = self._try(form, [QUESTION, CALLING, RESULT])
+                shows_both = "probe_value" in text and RESULT.text in text
                 if shows_both and not any(sign in text for sign in _GARBLED):
                     return form
         return None
 
     def _probe_parallel_calls(self) -> bool:
-        text = self._try(self._form, [_QUESTION, _TWO_CALLS, _RESULT, _SECOND_RESULT])
-        wanted = ("probe_value", "second_value", _RESULT.text, _SECOND_RESULT.text)
+        text = self._try(self._form, [QUESTION, _TWO_CALLS, RESULT, _SECOND_RESULT])
+        wanted = ("probe_value", "second_value", RESULT.text, _SECOND_RESULT.text)
         return all(word in text for word in wanted)
 
     def _probe_reasoning(self, form: _Form) -> _Form | None:
-        plain = _CALL if self._shows_calls else Message("assistant", "An answer.")
+        plain = CALLING if self._shows_calls else Message("assistant", "An answer.")
         reply = replace(plain, reasoning="probe_thought")
         for key in ("reasoning_content", "reasoning", "thinking"):
             keyed = replace(form, reasoning_key=key)
-            if reply.reasoning in self._try(keyed, [_QUESTION, reply]):
-                with_text = self._try(keyed, [_QUESTION, replace(reply, content="Some text.")])
+            if reply.reasoning in self._try(keyed, [QUESTION, reply]):
+                with_text = self._try(keyed, [QUESTION, replace(reply, content="Some text.")])
                 return replace(keyed, reasoning_takes_content=not with_text)
         return None
 
     def _probe_bos_token(self) -> str:
         """SmolLM2 calls the token that opens every turn its BOS. No server adds that one."""
         token = str(self._tokens["bos_token"])
-        prompt = self._render(_Form(), [_QUESTION], (), {"add_generation_prompt": True})
+        prompt = self._render(_Form(), [QUESTION], (), {"add_generation_prompt": True})
         return token if prompt.count(token) < 2 else ""
 
 

@@ -55,6 +55,10 @@ class RequestPreview:
         history.update(messages)
         return PreviewedPrompt(template, history)
 
+    def with_text(self, prompt: str, tools: Sequence[ToolSpec]) -> "PreviewedPrompt":
+        """The request for a prompt that the chat template has written already."""
+        return _with_text(self._templates.get(TurnRequest(tools)), prompt)
+
     def prompts(
         self, messages: Sequence[Message], places: Sequence[int], tools: Sequence[ToolSpec]
     ) -> list[Change]:
@@ -78,10 +82,7 @@ class PreviewedPrompt:
 
     def reader_at(self, text: str, length: int) -> "PreviewedPrompt":
         """Reads replies as a request with these tools would, whose prompt is `text[:length]`."""
-        history = History(self._template)
-        prompt_end = text[max(0, length - PROMPT_END) : length]
-        history.starts_in_reasoning = opens_reasoning(prompt_end, self._template.profile.think_tag)
-        return PreviewedPrompt(self._template, history)
+        return _with_text(self._template, text[max(0, length - PROMPT_END) : length])
 
     def read_reply(self, text: str) -> tuple[Message, list[str]]:
         """The message that the runtime would make of this reply, and the repairs to its text."""
@@ -89,3 +90,11 @@ class PreviewedPrompt:
         assembler.add([TextDelta(text)])
         message = assembler.finish(self._history.call_ids, self._template.codec.real_names)
         return message, assembler.repairs
+
+
+def _with_text(template: RequestTemplate, prompt: str) -> PreviewedPrompt:
+    history = History(template)
+    history.starts_in_reasoning = opens_reasoning(prompt, template.profile.think_tag)
+    request = PreviewedPrompt(template, history)
+    request.sent = prompt
+    return request

@@ -36,6 +36,10 @@ class Student:
         """The request for the reply that follows these messages."""
         return self._asking.prompt(messages, tools)
 
+    def request_for(self, prompt: str, tools: Sequence[ToolSpec]) -> PreviewedPrompt:
+        """The request that has this text, which `prompts` gave."""
+        return self._asking.with_text(prompt, tools)
+
     def prompts(
         self, messages: Sequence[Message], places: Sequence[int], tools: Sequence[ToolSpec]
     ) -> list[Change]:

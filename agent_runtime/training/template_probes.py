@@ -5,21 +5,13 @@ import re
 from msgspec import Struct
 
 from agent_runtime.dialects import ChatTemplate, Dialect
+from agent_runtime.dialects.probe_conversation import ANSWER, CALLING, QUESTION, TOOL
 from agent_runtime.episodes.wording import shared_length
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Message, ToolCall, ToolSpec
+from agent_runtime.messages import Message
 from agent_runtime.models.preview import PreviewedPrompt
 from agent_runtime.training.student import Student, misreading
 
-_SCHEMA = {
-    "type": "object",
-    "properties": {"key": {"type": "string", "description": "A key."}},
-    "required": [],
-}
-_TOOLS = (ToolSpec("probe", "A tool.", _SCHEMA),)
-_QUESTION = Message("user", "probe_question")
-_ANSWER = Message("assistant", "probe_answer")
-_CALL = Message("assistant", tool_calls=(ToolCall("probe", {"key": "probe_value"}, "call00001"),))
 _TOKEN = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 
 
@@ -35,9 +27,9 @@ class TurnEnds(Struct, frozen=True):
 
 def answer_end(student: Student, template: ChatTemplate, source: str) -> str:
     """GLM has no such token, and the next role's marker does the job."""
-    last = student.finished([_QUESTION, _ANSWER], ()).rpartition(_ANSWER.text)[2].lstrip()
-    followed = student.finished([_QUESTION, _ANSWER, _QUESTION], ()).rpartition(_ANSWER.text)[2]
-    between = followed.partition(_QUESTION.text)[0].lstrip()
+    last = student.finished([QUESTION, ANSWER], ()).rpartition(ANSWER.text)[2].lstrip()
+    followed = student.finished([QUESTION, ANSWER, QUESTION], ()).rpartition(ANSWER.text)[2]
+    between = followed.partition(QUESTION.text)[0].lstrip()
     lacks_eos = "eos_token" in template.text and not (template.eos_token or last)
     found = _TOKEN.match(between)
     if lacks_eos or not found:
@@ -50,7 +42,7 @@ def answer_end(student: Student, template: ChatTemplate, source: str) -> str:
         generated = _TOKEN.fullmatch(last.rstrip())
         return generated[0] if generated else end
     # Command R7B closes the response, and then the turn. What follows that opens another turn.
-    after_question = student.finished([_QUESTION], ()).rpartition(_QUESTION.text)[2].lstrip()
+    after_question = student.finished([QUESTION], ()).rpartition(QUESTION.text)[2].lstrip()
     token = end
     while not after_question.startswith(token):
         more = _TOKEN.match(last, len(end))
@@ -64,8 +56,8 @@ def answer_end(student: Student, template: ChatTemplate, source: str) -> str:
 def calls_end(student: Student, template: ChatTemplate, after_answer: str) -> str | None:
     """The token that ends a turn with calls, or None if the student's dialect cannot read them."""
     try:
-        request = student.request([_QUESTION], _TOOLS)
-        whole = student.finished([_QUESTION, _CALL], _TOOLS)
+        request = student.request([QUESTION], [TOOL])
+        whole = student.finished([QUESTION, CALLING], [TOOL])
     except UsageError:  # the template may still serve for episodes without tools
         return None
     if not whole.startswith(request.sent):
@@ -74,7 +66,7 @@ def calls_end(student: Student, template: ChatTemplate, after_answer: str) -> st
     end = after_answer
     if end not in turn and template.shows_calls:
         end = _closing_token(turn, student.dialect)
-    return None if misreading(request, turn.partition(end)[0], _CALL) else end
+    return None if misreading(request, turn.partition(end)[0], CALLING) else end
 
 
 def closes_reasoning(prompt: str, dialect: Dialect) -> bool:

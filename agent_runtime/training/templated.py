@@ -1,12 +1,14 @@
 """Samples as the text of the student's chat template, each turn checked against inference."""
 
+import contextlib
 import json
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent_runtime.dialects import ChatTemplate, registered_dialects
-from agent_runtime.dialects.prompt_changes import Change, lengths_in
+from agent_runtime.dialects import ChatTemplate
+from agent_runtime.dialects.prompt_changes import Change, last_of, lengths_in
+from agent_runtime.dialects.template_dialect import dialect_of
 from agent_runtime.dialects.template_files import read_template
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message
@@ -43,18 +45,11 @@ class Templated:
         )
         self._inlines = rendering.inline_reasoning and not self.template.shows_reasoning
 
-        known = [dialect.name for dialect in registered_dialects()]
-        dialects = [rendering.dialect] if rendering.dialect else known
-        self.student = self._student(dialects[0])
+        self.student = self._student(rendering.dialect or self._templates_dialect())
         after_answer = answer_end(self.student, self.template, self._source)
-        self._ends = TurnEnds(after_answer, after_answer)
-        self._reads_calls = False
-        for student in map(self._student, dialects):
-            if after_calls := calls_end(student, self.template, after_answer):
-                self.student = student
-                self._ends = TurnEnds(after_answer, after_calls)
-                self._reads_calls = True
-                break
+        after_calls = calls_end(self.student, self.template, after_answer)
+        self._ends = TurnEnds(after_answer, after_calls or after_answer)
+        self._reads_calls = after_calls is not None
 
     def render(self, sample: Sample, counts: Counts) -> list[Rendered]:
         self._check_fits([sample.messages[place] for place in sample.trained])
@@ -66,6 +61,13 @@ class Templated:
             return self._render(sample, counts)
         except UsageError as error:
             raise Refused("template failed", str(error)) from None
+
+    def _templates_dialect(self) -> str:
+        """If none reads its calls, the template may still serve for episodes without any."""
+        with contextlib.suppress(UsageError):
+            if dialect := dialect_of(self.template):
+                return dialect.name
+        return "hermes"
 
     def _student(self, dialect: str) -> Student:
         rendering = self._rendering
@@ -93,7 +95,7 @@ class Templated:
         while waiting:
             place = waiting.pop()
             reply = sample.messages[place]
-            request = self.student.request(sample.messages[:place], sample.tools)
+            request = self._request(sample, place, prompts[: len(waiting) + 1])
             if not texts or self._fault(texts[-1].text, request, reply):
                 text = self._ending_in(sample, place, request, counts)
                 if fault := self._fault(text, request, reply):
@@ -112,13 +114,19 @@ class Templated:
         return [Rendered(each.text, each.spans[::-1]) for each in reversed(texts)]
 
     def _prompts(self, sample: Sample) -> list[Change]:
-        """Those of all trained turns but the last. Without them, each is rendered on its own."""
+        """Those of the trained turns. Without them, each is rendered on its own."""
         if len(sample.trained) < FEW_TURNS:
             return []
         try:
-            return self.student.prompts(sample.messages, sample.trained[:-1], sample.tools)
+            return self.student.prompts(sample.messages, sample.trained, sample.tools)
         except UsageError:  # that rendering will say what is wrong
             return []
+
+    def _request(self, sample: Sample, place: int, prompts: list[Change]) -> PreviewedPrompt:
+        """The request for the turn at `place`. If there are `prompts`, its own is the last."""
+        if prompts:
+            return self.student.request_for(last_of(prompts), sample.tools)
+        return self.student.request(sample.messages[:place], sample.tools)
 
     def _add_span(self, rendered: Rendered, start: int, reply: Message) -> None:
         token = self._ends.of(reply)

@@ -20,17 +20,17 @@ class Tokenizer(Vocabulary):
     def __init__(self, source: str) -> None:
         super().__init__(source)
         self._encode_short = functools.lru_cache(maxsize=256)(self.encode)
+        self._last_pieces: dict[str, list[int]] = {}
 
     def rows(self, rendered: Rendered, counts: Counts) -> Iterator[Json]:
         text = rendered.text
-        ids = self.encode_fast(text)
         # Text is split at added tokens first, so what precedes one cannot change what follows it.
-        anchors = [(0, 0), *self.control_places(text, ids)]
+        ids, anchors = self._anchored(rendered)
 
         def up_to(position: int) -> tuple[int, list[int]]:
             """The ids of `text[:position]` alone: how many begin `ids`, and the rest of them."""
             start, count = anchors[max(0, bisect.bisect_left(anchors, (position,)) - 1)]
-            encode = self._encode_short if position - start < _SHORT else self.encode_fast
+            encode = self._encode_short if position - start < _SHORT else self._encode_long
             rest = encode(text[start:position])
             if ids[count : count + len(rest)] == rest:
                 return count + len(rest), []
@@ -51,10 +51,33 @@ class Tokenizer(Vocabulary):
             yield {"input_ids": ids[:length], "labels": labels[:length]}
 
     def count(self, text: str) -> int:
-        return len(self.encode_fast(text))
+        return len(self._encode_long(text))
+
+    def _encode_long(self, text: str) -> list[int]:
+        return self.encode_each([text])[0]
+
+    def _anchored(self, rendered: Rendered) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and anchors: the start and control tokens, as places in the text and the ids."""
+        pieces = self.pieces(rendered.text)
+        if len(pieces) <= len(rendered.spans):  # the tokenizer does not allow a cut at each turn
+            ids, starts = self.encode_with_starts(rendered.text)
+            return ids, [(0, 0), *starts]
+
+        # A row mostly repeats the system prompt of the last, or all of its history.
+        known = self._last_pieces
+        new = [piece for piece in dict.fromkeys(pieces) if piece not in known]
+        known.update(zip(new, self.encode_each(new), strict=True))
+        self._last_pieces = {piece: known[piece] for piece in pieces}
+
+        ids, anchors, position = [], [], 0
+        for piece in pieces:
+            anchors.append((position, len(ids)))
+            position += len(piece)
+            ids += known[piece]
+        return ids, anchors
 
     def _own_row(self, prompt: list[int], turn_text: str) -> Json:
-        turn = self._checked(self.encode_fast(turn_text), turn_text)
+        turn = self._checked(self._encode_long(turn_text), turn_text)
         return {"input_ids": prompt + turn, "labels": [IGNORED] * len(prompt) + turn}
 
     def _checked(self, ids: list[int], text: str) -> list[int]:

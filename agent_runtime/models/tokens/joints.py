@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from agent_runtime.dialects import Dialect
+from agent_runtime.dialects.probe_conversation import QUESTION
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Message, ToolCall
 from agent_runtime.models.history import TemplatedHistory
 from agent_runtime.models.tokens.tokenizer import Tokenizer
 
-_QUESTION = Message("user", "probe_question")
 _MARK = "probe_end_of_reply"
 _NEW = "probe_new_message"
 _THOUGHT = "probe_thought"
@@ -40,14 +40,14 @@ class Joints:
         stops = [re.escape(token) for token, id in known.items() if id in self.stop_ids]
         self._stop = re.compile("|".join(stops))
 
-        thinking = [_QUESTION, replace(_ANSWER, reasoning=_THOUGHT), _QUESTION]
+        thinking = [QUESTION, replace(_ANSWER, reasoning=_THOUGHT), QUESTION]
         self.keeps_reasoning = _THOUGHT in prompts.render(thinking)
         """Whether a reply's reasoning is still shown once the user has spoken again."""
 
     def _answer_end(self) -> str:
         """The token that ends an answer. GLM has none, and the next role's marker does the job."""
         tokens = sorted(self._tokenizer.control_tokens, key=len, reverse=True)
-        for conversation in ([_QUESTION, _ANSWER], [_QUESTION, _ANSWER, _QUESTION]):
+        for conversation in ([QUESTION, _ANSWER], [QUESTION, _ANSWER, QUESTION]):
             text = self._prompts.render(conversation, add_generation_prompt=False)
             after = text.partition(_MARK)[2].lstrip()
             if after.startswith(tuple(tokens)):
@@ -72,7 +72,7 @@ class Joints:
             return None
         if new[-1].role == "user" and not self._goes_on(0, "user"):  # also after results
             return None
-        text = self._from_stop([*system, _QUESTION, _stand_in(reply.tool_calls), *new])
+        text = self._from_stop([*system, QUESTION, _stand_in(reply.tool_calls), *new])
         if not text:
             return None
         # The stop token is encoded too, as some tokenizers treat the start of a text differently.
@@ -110,7 +110,7 @@ class Joints:
         if role == "tool":
             new = [Message("tool", _NEW, tool_call_id=call.id, name=call.name) for call in calls]
         turn = [_stand_in(calls), *new]
-        opening = [Message("system", "probe_system"), _QUESTION]
+        opening = [Message("system", "probe_system"), QUESTION]
         shows_all = self._from_stop([*opening, *turn]).count(_NEW) == len(new)
         once = self._prompts.render([*opening, *turn]).rpartition(_NEW)[0]
         twice = self._prompts.render([*opening, *turn, *turn])

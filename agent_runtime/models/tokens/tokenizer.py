@@ -5,24 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from agent_runtime.dialects import (
-    ChatTemplate,
-    Dialect,
-    get_dialect,
-    parse_reply,
-    registered_dialects,
-)
+from agent_runtime.dialects import ChatTemplate, Dialect
+from agent_runtime.dialects.template_dialect import dialect_of
 from agent_runtime.dialects.template_files import read_template
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import Message, ToolCall, ToolSpec
 from agent_runtime.models.tokens.vocabulary import Vocabulary
 
 _GENERATION = "generation_config.json"
-
-_SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
-_TOOL = ToolSpec("probe", "A tool.", _SCHEMA)
-_QUESTION = Message("user", "probe_question")
-_CALL = ToolCall(_TOOL.name, {"key": "probe_value"}, "call00001")
 
 
 class _Generation(msgspec.Struct):
@@ -45,15 +34,7 @@ class Tokenizer(Vocabulary):
 
     @functools.cached_property
     def dialect(self) -> Dialect | None:
-        """The first that reads a call as the template writes it, or hermes if it writes none."""
-        if not self.template.shows_calls:
-            return get_dialect("hermes")
-        conversation = [_QUESTION, Message("assistant", tool_calls=(_CALL,))]
-        whole = self.template.render(conversation, tools=[_TOOL], add_generation_prompt=False)
-        prompt = self.template.render([_QUESTION], tools=[_TOOL])
-        start = prompt if whole.startswith(prompt) else whole.partition(_QUESTION.text)[0]
-        turn = whole.removeprefix(start)
-        return next((each for each in registered_dialects() if _reads_call(each, turn)), None)
+        return dialect_of(self.template)
 
 
 def load_tokenizer(source: str, chat_template: str | None) -> Tokenizer:
@@ -82,9 +63,3 @@ def _generations_end_ids(file: Path) -> set[int]:
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot read {file}: {error}") from None
     return {ids} if isinstance(ids, int) else set(ids or ())
-
-
-def _reads_call(dialect: Dialect, turn: str) -> bool:
-    calls = parse_reply(turn, dialect.name).tool_calls
-    found = [(call.name, call.arguments, call.repairs) for call in calls]
-    return found == [(_CALL.name, _CALL.arguments, ())]

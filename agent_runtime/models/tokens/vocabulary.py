@@ -1,6 +1,8 @@
 """A model's tokenizer.json: text to ids and back, for rollouts and exports alike."""
 
+import functools
 import hashlib
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -9,6 +11,7 @@ from agent_runtime.errors import UsageError
 from agent_runtime.support.options import import_extra
 
 _FILE = "tokenizer.json"
+_MARKER = re.compile(r"[<\[][^<>\[\]\s]+[>\]]")  # how most control tokens look
 
 
 class Vocabulary:
@@ -36,10 +39,10 @@ class Vocabulary:
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
         return ids
 
-    def encode_fast(self, text: str) -> list[int]:
-        """The same ids. It starts threads, which a trainer that forks would be warned about."""
-        ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
-        return ids
+    def encode_each(self, texts: list[str]) -> list[list[int]]:
+        """The same ids, sooner. It starts threads, which a trainer that forks is warned about."""
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
         text: str = self._tokenizer.decode(ids, skip_special_tokens=False)
@@ -48,25 +51,27 @@ class Vocabulary:
     def is_control(self, id: int) -> bool:
         return id in self._added
 
-    def control_places(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
-        """Where each control token stands, in `text` and in its `ids`."""
-        added = self._added
-        places = [place for place, id in enumerate(ids) if id in added]
-        starts = self._found_in(text, [ids[place] for place in places])
-        if starts is None:  # asking the tokenizer takes longer than the encoding did
-            encoding = self._tokenizer.encode(text, add_special_tokens=False)
-            starts = [encoding.token_to_chars(place)[0] for place in places]
-        return list(zip(starts, places, strict=True))
+    def encode_with_starts(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and where each control token stands in `text` and in them. It is slow."""
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        ids = encoding.ids
+        places = [place for place, id in enumerate(ids) if id in self._added]
+        return ids, [(encoding.token_to_chars(place)[0], place) for place in places]
 
-    def _found_in(self, text: str, controls: list[int]) -> list[int] | None:
-        """Where these tokens start, if a plain search of the text finds just them."""
-        tokens = [self._added[id] for id in set(controls)]
-        for token in tokens:
-            is_normalized = token.normalized and self._tokenizer.normalizer
-            if is_normalized or token.lstrip or token.single_word or token.content[0].isspace():
-                return None
-        longest_first = sorted((token.content for token in tokens), key=len, reverse=True)
-        found = list(re.finditer("|".join(map(re.escape, longest_first)), text)) if tokens else []
-        if [self.control_tokens[each[0]] for each in found] != controls:
-            return None
-        return [each.start() for each in found]
+    def pieces(self, text: str) -> list[str]:
+        """The text, cut before control tokens. Encoded one by one, the pieces give its ids."""
+        cuts = [found.start() for found in _MARKER.finditer(text) if found[0] in self._dividers]
+        return [text[start:end] for start, end in itertools.pairwise([0, *cuts, len(text)])]
+
+    @functools.cached_property
+    def _dividers(self) -> frozenset[str]:
+        """The control tokens that the tokenizer cuts out first, whatever stands around them."""
+        tokens = self._added.values()
+        loose = [each.content for each in tokens if each.lstrip or each.single_word]
+        inner = {char for each in tokens for char in each.content[1:]}  # where two could overlap
+        return frozenset(
+            each.content
+            for each in tokens
+            if not (each.normalized or each.content[0] in inner)
+            and not any(other.startswith(each.content) for other in loose)
+        )
