@@ -157,7 +157,9 @@ def _returned(rewrite: NamedFunction, episode: Episode) -> EpisodeProgress:
             episode, f"returned {described(result)}, and not an episode or a list of messages"
         )
     if episode.task and not result.task:
-        raise rewrite.fault(episode, "returned an episode without a task; make it with `edited`")
+        raise rewrite.fault(
+            episode, "returned an episode without a task; make it with `rewrite_episode`"
+        )
     try:
         _check_types(result)
     except (ValueError, TypeError) as error:

@@ -46,7 +46,6 @@ def test_from_tasks_to_a_students_tokens(tmp_path, server):
     server.replies = [teacher]
     own = f'name = "teacher"\nbase_url = "{server.url}"'
     ran = follow("training-data.md", tmp_path, 'name = "deepseek:deepseek-flash"', own)
-    print(ran.stderr, ran.stdout)
     train, held_out = (
         [row["task"] for row in lines((tmp_path / "data" / name).read_text())]
         for name in ("train.jsonl", "train.validation.jsonl")
@@ -60,12 +59,13 @@ def test_from_an_environment_to_rollouts(tmp_path, server):
     policy.parent.mkdir()
     vocabulary = Vocabulary(tokenizer_folder(tmp_path).rename(policy))
     server.replies = [Guesser(vocabulary)]
-    ran = follow("reinforcement-learning.md", tmp_path, "http://localhost:8000/v1", server.url)
-    print(ran.stderr, ran.stdout)
+    ran = follow("reinforcement-learning.md", tmp_path, "http://127.0.0.1:8000/v1", server.url)
     rows = lines((tmp_path / "data/rollouts.jsonl").read_text())
     assert [row["task"] for row in rows] == ["a"] * 4 + ["b"] * 4
     for row in rows:
-        sampled = vocabulary.decode([*itertools.compress(row["response_ids"], row["response_mask"])])
+        sampled = vocabulary.decode(
+            [*itertools.compress(row["response_ids"], row["response_mask"])]
+        )
         assert row["reward"] == pytest.approx(1 / sampled.count("<tool_call>"))
         assert "Correct." in vocabulary.decode(row["response_ids"]) and "Correct." not in sampled
     assert len(re.findall(r"^task [ab]: reward", ran.stdout, re.MULTILINE)) == 4

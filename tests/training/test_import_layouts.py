@@ -391,3 +391,12 @@ def test_reasoning_that_only_openrouters_details_hold(imported):
 def test_a_loss_mask_of_0_is_not_trained(tmp_path, imported):
     imported([QUESTION, ANSWER | {"loss_mask": 0}, QUESTION, ANSWER | {"loss_mask": 1}])
     assert Exported(tmp_path / "run", "messages").weights == [[0, 1]]
+
+
+def test_keys_in_capitals_are_not_passed_over(imported):
+    messages = [QUESTION, ANSWER | {"Weight": 0}, QUESTION, ANSWER | {"Reasoning": "Hm."}]
+    tools = [{"name": "tide"}]
+    [episode] = imported({"System": "Be brief.", "Messages": messages, "Tools": tools, "REWARD": 1})
+    system, _, context, _, trained = episode.messages
+    assert (system.text, context.turn, trained.reasoning) == ("Be brief.", None, "Hm.")
+    assert ([tool.name for tool in episode.tools], episode.scores) == (["tide"], {"reward": 1})

@@ -25,6 +25,7 @@ from agent_runtime.training.importers.trajectory import (
     Conversation,
     Trajectory,
     bare_turn,
+    in_small_letters,
     is_weighted,
     others,
     with_turn,
@@ -34,12 +35,17 @@ from agent_runtime.training.row_replies import last_reply_in
 
 _REJECTED_NAMES = ("rejected_messages", "rejected_response")
 _LABEL_NAMES = ("label", "kto_tag")
+_IN_ANY_CASE = {
+    *("system", "system_prompt", "tools", "functions"),
+    *("reward", "rewards", "score", "scores", *_LABEL_NAMES),
+}
 _IS_ALONE = "is_alone"  # marks a result that has none beside it, and so may hold several
 
 
 def read_conversation(record: Any, folder: Path) -> Trajectory:
     """`folder` holds the image files that the record names."""
     fields = others(record if isinstance(record, dict) else {"messages": record}, ())
+    fields = in_small_letters(fields, _IN_ANY_CASE)
     if fields.keys() >= {"chosen", "rejected"} or not fields.keys().isdisjoint(_REJECTED_NAMES):
         raise UsageError("it is a preference pair, not one trajectory")
     notes = _drop_stale_score(fields)

@@ -9,6 +9,7 @@ from agent_runtime.protocols.base import as_text
 from agent_runtime.training.importers.calls import take_calls
 from agent_runtime.training.importers.dialect_text import read_calls
 from agent_runtime.training.importers.harmony import without_channels
+from agent_runtime.training.importers.trajectory import WEIGHT_KEYS, in_small_letters
 
 TEXT_CALLS = "text_calls"  # the key for calls that were written as text, and are read already
 
@@ -22,6 +23,7 @@ _ROLES = {
 _CALL_ROLES = ("function_call", "tool_call")
 _LANGCHAIN_TYPES = ("system", "human", "ai", "tool")
 _BODY_KEYS = ("content", "tool_calls", "function_call", "function_calls")
+_IN_ANY_CASE = {*WEIGHT_KEYS, "reasoning", "reasoning_content", "thinking"}
 _RESULT_PARTS = ("text", "image", "image_url", "input_text", "input_image")
 _THINKING = re.compile(r"\s*<think>.*?</think>", re.DOTALL)
 
@@ -39,7 +41,7 @@ def is_message(item: Any) -> bool:
 def as_chat(given: object) -> Json:
     if not isinstance(given, dict):
         raise UsageError(f"it is not shaped like a message: {given!r:.80}")
-    item = without_channels(_from_langchain(given))
+    item = without_channels(_from_langchain(in_small_letters(given, _IN_ANY_CASE)))
     speaker = item.get("role") or item.get("from")
     if speaker is None:  # an item of Responses
         if "type" not in item:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -27,7 +27,7 @@ from agent_runtime.messages import Json, Message, StopReason, ToolCall, ToolSpec
 UNKNOWN_CONTEXT = "the record does not hold what the model was shown"
 WEIGHT_0 = "weight 0"
 
-_WEIGHT_KEYS = ("weight", "loss", "loss_scale", "loss_mask", "step_loss_mask", "train", "training")
+WEIGHT_KEYS = ("weight", "loss", "loss_scale", "loss_mask", "step_loss_mask", "train", "training")
 
 
 class Trajectory(Struct, kw_only=True):
@@ -172,7 +172,7 @@ def with_turn(message: Message, **changes: object) -> Message:
 
 def is_weighted(item: Mapping[str, object]) -> bool | None:
     """Whether a message's own keys say that it is trained, or None if they do not say."""
-    weights = [_weight(key, item[key]) for key in _WEIGHT_KEYS if item.get(key) is not None]
+    weights = [_weight(key, item[key]) for key in WEIGHT_KEYS if item.get(key) is not None]
     return all(weights) if weights else None
 
 
@@ -184,6 +184,12 @@ def _weight(key: str, value: object) -> float:
     if weight < 0:
         raise UsageError(f"its {key} must be true, false or a number from 0, not {value!r:.80}")
     return weight
+
+
+def in_small_letters(record: Json, known: Container[str]) -> Json:
+    """The record with a key such as `System` renamed, if it is `known` in small letters."""
+    renamed = {key for key in record if key.lower() in known and key.lower() not in record}
+    return {key.lower() if key in renamed else key: value for key, value in record.items()}
 
 
 def others(record: Mapping[str, object], read: Iterable[str]) -> Json:
