@@ -191,6 +191,6 @@ def _about_student(student: Json) -> list[str]:
     if wording := student["result_template"]:
         lines += [
             f"Under the name {student['name']}, a tool's result is shown as {wording!r}.",
-            "The trained model must get the same: give its future name with --student.",
+            "If you will run the trained model under another name, export with --student NAME.",
         ]
     return lines
