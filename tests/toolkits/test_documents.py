@@ -37,6 +37,7 @@ def test_a_page_ends_between_words_and_says_how_to_go_on():
     [
         ("", "site,count", 'x,"1,5"'),
         ("## Sheet\n", "site;count", "x;1"),
+        ("", "site;count", "x;1,5"),
         ("Some words, first.\n\n", "| site | count |", "| x \\| y | 1 |"),
     ],
 )

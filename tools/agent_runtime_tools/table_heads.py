@@ -77,17 +77,16 @@ def _head_of(text: str, start: int, end: int) -> _Head | None:
     lines = [line[0][:MAX_ROW_CHARS] for line in found]
     if len(lines) < 2:
         return None
-    for separator in _SEPARATORS:
-        if separator not in lines[-2]:
-            continue
-        rows = [_cells(line, separator) for line in lines]
-        width = len(rows[-2])  # the end of a page may have cut the last line
-        if width > 1 and all(len(row) == width for row in rows[-4:-1]):
-            return _head(lines, rows, width, separator)
-    return None
+    heads = [_head(lines, separator) for separator in _SEPARATORS if separator in lines[-2]]
+    # Decimal commas look like separators too, but the header has none.
+    return min(filter(None, heads), key=lambda head: len(head.lines), default=None)
 
 
-def _head(lines: list[str], rows: list[list[str]], width: int, separator: str) -> _Head | None:
+def _head(lines: list[str], separator: str) -> _Head | None:
+    rows = [_cells(line, separator) for line in lines]
+    width = len(rows[-2])  # the end of a page may have cut the last line
+    if width < 2 or any(len(row) != width for row in rows[-4:-1]):
+        return None
     filled = {at: sum(map(bool, row)) for at, row in enumerate(rows) if len(row) == width}
     last = min(filled) if separator == "|" else max(filled, key=filled.__getitem__)
     head = lines[: last + 1]
