@@ -83,7 +83,7 @@ class ForkSource:
     def opened(self) -> Iterator[None]:
         folder = folder_of(self._run)
         if folder.resolve() == Path(self._options.out).resolve():
-            raise UsageError("a fork needs a folder of its own")
+            raise UsageError("a fork needs a folder of its own; give another --out")
         with contextlib.closing(StoreReader(folder)) as self._original, self._one_state:
             yield
 

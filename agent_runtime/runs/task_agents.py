@@ -164,7 +164,7 @@ def _refuse_keys(params: Mapping[str, Any]) -> None:
     in_headers = header_secrets(params.get("extra_headers", {}))
     if params.get("api_key") or in_headers or masked_fields(params) != params:
         raise UsageError(
-            "params hold a key, and tasks are stored; give the key to a named model instead"
+            "params hold a key, which would be stored; give the key to a named model instead"
         )
 
 

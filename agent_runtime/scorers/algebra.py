@@ -28,9 +28,21 @@ _NAMES = re.compile(r"(?:\\(?:triangle|angle) ?)?[A-Z]{2,}(?: ?, ?[A-Z]+)*")
 
 
 def math(episode: Episode) -> Score:
-    """Gives 1 if the answer's final formula is mathematically equal to the target, and otherwise 0.
+    r"""Gives 1 if the answer's final formula is mathematically equal to the target, or else 0.
 
     It needs the extra `evals`. An answer without one clear formula is marked `unreadable`.
+    Beside LaTeX, it reads forms such as `3√2`, `x²+1`, `sqrt(2)`, `3 1/4` and `2.5e-3`.
+
+    - A decimal must be right to six places, and to four digits however small it is.
+    - A unit or a base may be left out, but `5 cm` is not `5 m`, and `101_2` is not `101_3`.
+    - The letter in `5 m` or `5\text{m}` is a unit, and the one in `5m` is a variable.
+    - `28%` equals both 28 and 0.28.
+    - A solved inequality such as `-2 < x \le 5` equals its interval, but `x^2 < 4` does not.
+    - Times such as `2:30` and names such as `ABC` are compared as text. `R` is not `r`.
+
+    Formulas are compared in a child process, and never evaluated as Python. A formula may have
+    10,000 characters, and gets 5 seconds of CPU and, on Linux, 1 GiB. One that needs more is
+    unreadable. So is one that cannot be parsed, unless it is written just as the target is.
     """
     task = task_of(episode)
     targets = target_formulas(task)

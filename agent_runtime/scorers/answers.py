@@ -27,7 +27,10 @@ def exact(episode: Episode) -> Score:
 
 
 def squad_exact(episode: Episode) -> Score:
-    """SQuAD's exact match. It drops all ASCII punctuation, also a number's sign and point."""
+    """SQuAD's exact match, which drops all ASCII punctuation, even a number's sign and point.
+
+    Use it for benchmarks that define this rule. HotpotQA's rule for yes and no is not applied.
+    """
     return _same_words(episode, squad_words)
 
 
@@ -85,7 +88,10 @@ def _as_whole_words(text: str) -> str:
 
 
 def regex(episode: Episode) -> Score:
-    """Gives 1 if the target, a regular expression, is found in the answer."""
+    """Gives 1 if the target, a Python regular expression, is found in the answer.
+
+    Case matters, unless the pattern starts with `(?i)`. A search of over 5 seconds is an error.
+    """
     patterns = target_patterns(task_of(episode))
     if not episode.answer:
         return NO_ANSWER

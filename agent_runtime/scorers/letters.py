@@ -101,7 +101,9 @@ _LABELLED_LINE = re.compile(
 def choice(episode: Episode) -> Score:
     """Gives 1 if the answer chooses the target's option of a multiple-choice question, or else 0.
 
-    An answer that chooses no option, or several, is marked `unreadable`.
+    An answer that chooses no option, or several, is marked `unreadable`. So is one that contradicts
+    its own "Answer: C" without taking that back. The task's options may be a list, an object by
+    letter or number, ARC's object of `text` and `label`, or columns such as `A` or `option1`.
     """
     task = task_of(episode)
     wanted = target_letters(task)

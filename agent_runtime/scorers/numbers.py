@@ -106,6 +106,16 @@ def numeric(episode: Episode) -> Score:
     """Gives 1 if the answer's final number equals the target, and otherwise 0.
 
     An answer without one clear number gets 0 and is marked `unreadable`.
+
+    Without a box or a lead-in, a number in bold on the last line comes before the last number.
+    Numbers in a closing parenthesis, or after "not", are passed over. In a clause such as "It
+    covers 180 km in 3 hours", the question's own numbers are passed over, and then those after
+    words such as "in" and "for". If two are left, the answer is unreadable. The target plays no
+    part in this.
+
+    "2 hours 30 minutes" and "less than 10" are unreadable. "3 out of 4" is 3 if the question asks
+    how many, 3/4 if it asks for a probability or a fraction, and otherwise unreadable. "2 dozen" is
+    24, unless the question asks for dozens.
     """
     task = task_of(episode)
     wanted = target_numbers(task)

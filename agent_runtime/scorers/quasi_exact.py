@@ -16,7 +16,11 @@ _FINAL_ANSWER = re.compile(r"final answer\**+:[\s*]*+(.*)", re.IGNORECASE)
 
 
 def gaia(episode: Episode) -> Score:
-    """GAIA's quasi-exact match, of what follows 'FINAL ANSWER:' or else of the whole answer."""
+    """GAIA's quasi-exact match, of what follows 'FINAL ANSWER:' or else of the whole answer.
+
+    A number is compared without `$`, `%` and commas, and a list item by item, in order. Other text
+    is compared without case, spaces and punctuation.
+    """
     targets = gaia_targets(task_of(episode))
     if not episode.answer:
         return NO_ANSWER

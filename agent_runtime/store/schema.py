@@ -1,6 +1,6 @@
 """The tables of a run's store, in the current format.
 
-A change to them also needs an entry in `migration.py`.
+docs/store.md describes them. A change needs a new format, with a migration in `migration.py`.
 """
 
 from agent_runtime.support.sqlite import Database, FileKind

@@ -2,6 +2,7 @@
 
 A task's target lists the expected calls as {name: {parameter: [accepted values]}}, where "" allows
 leaving the parameter out. The rules are BFCL's, odd ones included, so that the verdicts are too.
+So -15 equals 1.5 in a string, and live_simple_106-63-0 and live_simple_112-68-0 cannot be passed.
 """
 
 from typing import Any

@@ -1,6 +1,13 @@
 """BFCL's multi-turn categories as an environment, on the classes of the installed bfcl-eval.
 
-BFCL evaluates a call as Python. Here a call is a method's name and its JSON arguments.
+An episode differs from BFCL's own in these ways:
+
+- BFCL evaluates a call as Python. Here a call is a method's name and its JSON arguments, and a
+  precision or an exponent over 10,000 is refused.
+- A malformed call gets an error result, where BFCL goes on to the user's next message.
+- A function that is called before it is offered, as in the category miss_func, gets an error result
+  too. The verdict counts it as run, as BFCL's does.
+- The functions' descriptions lack BFCL's closing note on Python's syntax.
 """
 
 import ast

@@ -5,6 +5,8 @@
 
 DATA holds BFCL_v4_<category>.json and possible_answer/, as bfcl_eval/data does. Without it, the
 data is that of the installed bfcl-eval.
+
+BFCL's types dict, float, tuple and any become JSON Schema's.
 """
 
 import argparse

@@ -2,7 +2,13 @@
 
     python examples/tau_bench/tasks.py DATA --user-model MODEL > tasks.jsonl
 
-DATA holds airline/ and retail/, each with db.json.gz, policy.md, tools.json and tasks.json.
+DATA holds airline/ and retail/, each with these files. Every worker must be able to read them.
+
+    db.json.gz  One object, with each of upstream's data files under its name, such as "users".
+    policy.md   Upstream's wiki.md, which is the system prompt.
+    tools.json  A list of the tools' definitions, in the shape of Chat Completions.
+    tasks.json  A list of the test tasks, with task_id, instruction, actions (each with name and
+                kwargs) and outputs.
 """
 
 import argparse

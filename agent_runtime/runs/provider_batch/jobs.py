@@ -184,7 +184,8 @@ class Jobs:
         log("info", "job_ended", job=job.id, status=state.status, replies=state.replies)
         self._full_lanes.discard(job.lane)
         if state.was_cancelled and not job.is_cancelled:
-            raise JobStop("cancelled", f"the job {job.id} was cancelled at the provider")
+            message = f"the job {job.id} was cancelled at the provider. Its replies so far are kept"
+            raise JobStop("cancelled", message)
         for fault in state.faults:
             error = provider_error({"error": fault.error})
             message = masked(f"the job {job.id} failed: {fault.error['message']}")

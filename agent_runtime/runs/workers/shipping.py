@@ -135,7 +135,7 @@ def _is_free(path: Path, modules: dict[str, Path]) -> bool:
 
 def unpack(shipment: Shipment) -> TaskAgents:
     if shipment.versions != _versions():
-        raise UsageError(f"the worker has {_versions()}, and the coordinator {shipment.versions}")
+        raise UsageError(f"the worker has {_versions()}, and this machine has {shipment.versions}")
     for path, purpose in shipment.must_see.items():
         if not Path(path).exists():
             raise UsageError(
