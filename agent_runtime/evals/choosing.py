@@ -120,7 +120,9 @@ def _camps(outcomes: Outcomes, name: str) -> dict[int, Any]:
     if reader is None:
         raise _cannot_vote(name, outcomes, [*READERS, *labelled])
 
-    unreadable = {row[0] for row in report_queries.remarkable_scores(store, name) if row[1]}
+    unreadable = {
+        row.episode for row in report_queries.remarkable_scores(store, name) if row.is_unreadable
+    }
     by_task: dict[int, list[int]] = defaultdict(list)
     for episode, task in outcomes.own_episodes.items():
         by_task[task].append(episode)

@@ -11,7 +11,12 @@ from msgspec.structs import replace
 from agent_runtime.errors import UsageError
 from agent_runtime.evals.breakdown import field_to_group_by, tasks_by
 from agent_runtime.evals.options import CompareOptions, chosen
-from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, outcomes_of, selection_warnings
+from agent_runtime.evals.outcomes import (
+    EpisodeCounts,
+    Outcomes,
+    outcomes_of_all,
+    selection_warnings,
+)
 from agent_runtime.evals.pairing import Pair, paired
 from agent_runtime.evals.scores import Scores, joint_bounds
 from agent_runtime.evals.statistics import (
@@ -109,11 +114,11 @@ def compare_with(
     a: RunLike, b: RunLike, options: CompareOptions, *, own_intervals: bool = True
 ) -> Comparison:
     """Without `own_intervals`, only differences get an interval, which takes a third as long."""
-    with outcomes_of(a) as first, outcomes_of(b) as second:
+    with outcomes_of_all([a, b]) as (first, second):
         selection = narrow_all([first, second], options)
         pairing = paired(first, second, reworded=options.reworded)
         pairs = pairing.pairs
-        members = [(pair.a, pair.b) for pair in pairs]
+        members = [(pair.a, pair.b) for pair in pairs] if options.by else []
         groups = {
             field: {
                 value: [pairs[place] for place in places]
@@ -132,6 +137,7 @@ def compare_with(
             warnings.append(f"only one of the runs has the score {', '.join(lone)}")
         values = [(Scores(first, name), Scores(second, name)) for name in names]
         with ThreadPoolExecutor(1) as pool:  # SQLite works there while the intervals are found
+            pool.submit(lambda: [scores.remarks for both in values for scores in both])
             models = pool.submit(lambda: (first.models, second.models))
             measures = pool.submit(_measures, first, second, pairs)
             scores = {
@@ -282,7 +288,7 @@ def _compared(
 
 
 def _unreadable(scores: Scores, tasks: set[int]) -> int:
-    return sum(count for task, count in scores.unreadable.items() if task in tasks)
+    return sum(count for task, count in scores.remarks.unreadable.items() if task in tasks)
 
 
 class PairedTest:

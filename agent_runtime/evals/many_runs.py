@@ -1,6 +1,5 @@
 """Any number of runs in one table, on the tasks that they all have."""
 
-import contextlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +16,13 @@ from agent_runtime.evals.comparisons import (
     shared_tasks_by,
 )
 from agent_runtime.evals.options import CompareOptions, chosen
-from agent_runtime.evals.outcomes import EpisodeCounts, Outcomes, outcomes_of, selection_warnings
+from agent_runtime.evals.outcomes import (
+    EpisodeCounts,
+    Outcomes,
+    outcomes_of,
+    outcomes_of_all,
+    selection_warnings,
+)
 from agent_runtime.evals.pairing import shared_by_all
 from agent_runtime.evals.scores import Scores, joint_bounds
 from agent_runtime.evals.settings import differing_settings, name_parts
@@ -107,8 +112,7 @@ def compare_runs(runs: RunLike | Iterable[RunLike], **options: Any) -> RunTable:
 
 
 def compare_runs_with(given: RunLike | Iterable[RunLike], options: CompareOptions) -> RunTable:
-    with contextlib.ExitStack() as stack:
-        runs = [stack.enter_context(outcomes_of(folder)) for folder in _folders(given)]
+    with outcomes_of_all(_folders(given)) as runs:
         warnings = [warning for run in runs for warning in run.warnings()]
         selection = narrow_all(runs, options)
         tasks, notes = shared_by_all(runs, reworded=options.reworded)

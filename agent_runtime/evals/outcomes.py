@@ -6,7 +6,8 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
@@ -25,6 +26,7 @@ from agent_runtime.store.reader import StoreReader
 from agent_runtime.store.records import FINISHED
 from agent_runtime.store.report_queries import Episodes
 
+OPENED_AT_ONCE = 4
 NEEDS_WHOLE_TASKS = (
     "needs each task's rollouts as they came, and the selection drops some for how they went. "
     "Select whole tasks, as with 'task.level = hard' or 'pass_rate < 1'"
@@ -281,3 +283,12 @@ def selection_warnings(selection: SelectionSummary | None) -> list[str]:
 def outcomes_of(run: RunLike) -> Iterator[Outcomes]:
     with contextlib.closing(StoreReader(folder_of(run))) as store, store.snapshot():
         yield Outcomes(store)
+
+
+@contextlib.contextmanager
+def outcomes_of_all(runs: Sequence[RunLike]) -> Iterator[list[Outcomes]]:
+    """The runs are opened side by side, as most of that work is SQLite's."""
+    with contextlib.ExitStack() as stack:
+        with ThreadPoolExecutor(OPENED_AT_ONCE) as pool:
+            opened = [*pool.map(stack.enter_context, map(outcomes_of, runs))]
+        yield opened

@@ -24,7 +24,7 @@ _MATERIAL = ("choices", "files", "script")  # what a question holds beside its p
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-class Pair(NamedTuple):
+class Pair(msgspec.Struct, frozen=True, gc=False):
     """A task's id, its numbers in both stores, and the start of its prompt in A."""
 
     id: str
@@ -39,13 +39,6 @@ class Pairing(NamedTuple):
     notes: list[str]
 
 
-class _Task(NamedTuple):
-    """It holds a hash of its JSON, since the tasks of two runs may not fit in memory."""
-
-    number: int
-    whole: int
-
-
 class _Parts(NamedTuple):
     """Hashes of what a task asks, and of the answer that it expects."""
 
@@ -56,17 +49,21 @@ class _Parts(NamedTuple):
 class _Side:
     """A run's tasks by id. One is looked into only if its JSON is not that of the other run."""
 
-    def __init__(self, outcomes: Outcomes) -> None:
+    def __init__(self, outcomes: Outcomes, *, with_starts: bool = False) -> None:
         self.outcomes = outcomes
-        self.tasks = {
-            id: _Task(number, hash(data))
-            for number, id, data in queries.stored_tasks(outcomes.store)
-            if number in outcomes.wanted
-        }
+        self.numbers: dict[str, int] = {}
+        self.hashes: dict[str, int] = {}  # of the JSON, as two runs' tasks may not fit in memory
+        self.starts: dict[str, str] = {}  # of the prompts
+        for number, id, data in queries.stored_tasks(outcomes.store):
+            if number in outcomes.wanted:
+                self.numbers[id] = number
+                self.hashes[id] = hash(data)
+                if with_starts:
+                    self.starts[id] = prompt_start(queries.decoded_task(outcomes.store, data))
         self._parts: dict[str, _Parts] = {}
 
     def task(self, id: str) -> Json:
-        return queries.task(self.outcomes.store, self.tasks[id].number)
+        return queries.task(self.outcomes.store, self.numbers[id])
 
     def parts(self, id: str) -> _Parts:
         if id not in self._parts:
@@ -78,12 +75,9 @@ class _Side:
 
 def paired(first: Outcomes, second: Outcomes, *, reworded: bool) -> Pairing:
     """With `reworded`, an id and a target are enough. Raises UsageError if no task is shared."""
-    a, b = _Side(first), _Side(second)
+    a, b = _Side(first, with_starts=True), _Side(second)
     ids, unpaired, notes = _matched(a, b, reworded)
-    starts = {number: prompt_start(task) for number, task in queries.tasks(first.store)}
-    pairs = [
-        Pair(id, a.tasks[id].number, b.tasks[id].number, starts[a.tasks[id].number]) for id in ids
-    ]
+    pairs = [Pair(id, a.numbers[id], b.numbers[id], a.starts[id]) for id in ids]
     return Pairing(pairs, unpaired, notes)
 
 
@@ -92,7 +86,7 @@ def shared_by_all(
 ) -> tuple[list[tuple[int, ...]], list[str]]:
     """The tasks that every two runs would pair, each as its numbers in the runs, and notes."""
     sides = [_Side(run) for run in runs]
-    ids = set(sides[0].tasks)
+    ids = set(sides[0].numbers)
     notes = []
     for one, other in itertools.combinations(sides, 2):
         matched, _, more_notes = _matched(one, other, reworded)
@@ -100,14 +94,14 @@ def shared_by_all(
         notes += more_notes
     if not ids:
         raise UsageError("no task is in all of these runs. Name only those that share their tasks")
-    shared = [tuple(side.tasks[id].number for side in sides) for id in sides[0].tasks if id in ids]
+    shared = [tuple(side.numbers[id] for side in sides) for id in sides[0].numbers if id in ids]
     return shared, list(dict.fromkeys(notes))
 
 
 def _matched(one: _Side, other: _Side, reworded: bool) -> tuple[list[str], list[str], list[str]]:
     """The ids that stand for one task, those that stand for two, and notes on them."""
     first, second = one.outcomes, other.outcomes
-    ids = [id for id in one.tasks if id in other.tasks]
+    ids = [id for id in one.numbers if id in other.numbers]
     if not ids and first.selection:
         raise UsageError(f"the selection leaves {first.folder} and {second.folder} no shared task")
     if not ids:
@@ -116,7 +110,7 @@ def _matched(one: _Side, other: _Side, reworded: bool) -> tuple[list[str], list[
             "without an id is named after its prompt: to compare prompts, give the tasks ids or "
             "use --prompt-template"
         )
-    unlike = [id for id in ids if one.tasks[id].whole != other.tasks[id].whole]
+    unlike = [id for id in ids if one.hashes[id] != other.hashes[id]]
     a = {id: one.parts(id) for id in unlike}
     b = {id: other.parts(id) for id in unlike}
     other_target = [id for id in unlike if _differ(a[id].target, b[id].target)]

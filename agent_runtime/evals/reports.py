@@ -172,7 +172,7 @@ def report_with(run: RunLike, options: ReportOptions) -> Report:
             scores=scores,
             labels=labels,
             criteria={name: rubric for name, rubric in rubrics.items() if rubric},
-            measures={name: spread(values) for name, values in measures.items() if values},
+            measures={name: _spread(values) for name, values in measures.items() if values},
             usage=spending.agent,
             user_usage=spending.user,
             estimated_costs=spending.estimated,
@@ -234,8 +234,9 @@ def score_report(
 
     scored = over(scores.means, outcomes.wanted)
     first_error = None
-    if scores.failed:
-        first_error = report_queries.scoring_error(outcomes.store, min(scores.failed), name)
+    unreadable, failed, cost = scores.remarks
+    if failed:
+        first_error = report_queries.scoring_error(outcomes.store, min(failed), name)
     return ScoreReport(
         scored=scored,
         with_missing=over(filled, outcomes.wanted) if missing else scored,
@@ -243,11 +244,11 @@ def score_report(
         missing=missing,
         missing_as=scores.least,
         unscored=len(outcomes.own_episodes) - len(scores.all),
-        errors=len(scores.failed),
-        unreadable=scores.unreadable.total(),
+        errors=len(failed),
+        unreadable=unreadable.total(),
         first_error=first_error,
         renewal=outcomes.renewal(name) if outcomes.older_rules(name) else None,
-        cost=scores.cost,
+        cost=cost,
         pass_rates=_pass_rates(outcomes, name, scores, ks, min_score),
         groups=[
             (group_of_episodes if by.is_of_episodes else group)(by.field, value, members)
@@ -295,14 +296,20 @@ def _pass_rates(
     ]
 
 
-def spread(values: list[float]) -> Spread:
+def _spread(values: list[float]) -> Spread:
     values = sorted(values)
-    count = len(values)
+    median, p95 = median_and_p95(values)
     return Spread(
-        episodes=count,
+        episodes=len(values),
         mean=mean(values),
-        median=(values[(count - 1) // 2] + values[count // 2]) / 2,
-        p95=values[math.ceil(0.95 * count) - 1],
+        median=median,
+        p95=p95,
         max=values[-1],
         total=sum(values),
     )
+
+
+def median_and_p95(in_order: list[float]) -> tuple[float, float]:
+    count = len(in_order)
+    median = (in_order[(count - 1) // 2] + in_order[count // 2]) / 2
+    return median, in_order[math.ceil(0.95 * count) - 1]

@@ -4,10 +4,17 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Mapping
+from typing import NamedTuple
 
 from agent_runtime.evals.outcomes import Outcomes
 from agent_runtime.evals.statistics import Bounds, Estimate, estimate
 from agent_runtime.store import report_queries as queries
+
+
+class Remarks(NamedTuple):
+    unreadable: Counter[int]  # answers, by task
+    failed: list[int]  # the episodes on which the scorer failed
+    cost: float | None
 
 
 class Scores:
@@ -32,17 +39,6 @@ class Scores:
                 self.of_fallbacks[outcomes.fallback_episodes[episode]].append(value)
         self.all = [*self.by_episode.values()]
 
-        self.unreadable: Counter[int] = Counter()  # by task
-        self.failed: list[int] = []  # the episodes on which the scorer failed
-        remarkable = queries.remarkable_scores(outcomes.store, name)
-        for episode, is_unreadable, has_failed, _ in remarkable:
-            if has_failed and episode in tasks:
-                self.failed.append(episode)
-            if is_unreadable and episode in tasks:
-                self.unreadable[tasks[episode]] += 1
-        costs = [cost for _, _, _, cost in remarkable if cost is not None]
-        self.cost = math.fsum(costs) if costs else None
-
         extremes = [min(self.all), max(self.all)] if self.all else []
         # What is possible does not depend on what was selected.
         seen = queries.score_range(outcomes.store, name) if outcomes.selection else extremes
@@ -50,6 +46,19 @@ class Scores:
         self.least = min([floor, *seen])
         self.bounds = bounds_of(seen, floor)
         self.means = means_of(self.by_task)
+
+    @functools.cached_property
+    def remarks(self) -> Remarks:
+        """What the scorer gave beside values, or in their place."""
+        tasks = self._outcomes.own_episodes
+        rows = queries.remarkable_scores(self._outcomes.store, self.name)
+        own = [row for row in rows if row.episode in tasks]
+        costs = [row.cost for row in rows if row.cost is not None]
+        return Remarks(
+            unreadable=Counter(tasks[row.episode] for row in own if row.is_unreadable),
+            failed=[row.episode for row in own if row.has_failed],
+            cost=math.fsum(costs) if costs else None,
+        )
 
     @functools.cached_property
     def _missing_by_task(self) -> dict[int, int]:

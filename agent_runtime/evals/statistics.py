@@ -12,8 +12,9 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from operator import mul
+from operator import mul, neg
 from statistics import NormalDist
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -24,7 +25,12 @@ UNIT: Bounds = (0.0, 1.0)
 TAIL = 0.025
 DIGITS = 12  # what differs beyond them is rounding
 
-_Counts = tuple[tuple[float, int], ...]  # distinct values in order, each with how often it occurs
+
+class _Counts(NamedTuple):
+    """Distinct values in order, and how often each occurs. Floats multiply faster than integers."""
+
+    values: tuple[float, ...]
+    times: tuple[float, ...]
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
@@ -53,10 +59,10 @@ def estimate(values: Collection[float], bounds: Bounds | None) -> Estimate:
     """`bounds` are the least and the most that a value could have been, if they are known."""
     counts = _counted(values)
     centre = mean(values)
-    if bounds is None and len(counts) == 1:
+    if bounds is None and len(counts.values) == 1:
         return Estimate(mean=centre, low=None, high=None, tasks=len(values))
     # The groups of a breakdown are often alike.
-    interval = _remembered_interval if len(counts) < 20 else _interval
+    interval = _remembered_interval if len(counts.values) < 20 else _interval
     low, high = interval(counts, bounds or _range(counts))
     if bounds is None:
         # The observed range stood in for the bounds, which is too bold with very few values.
@@ -69,10 +75,14 @@ def estimate(values: Collection[float], bounds: Bounds | None) -> Estimate:
 def p_value(differences: Collection[float], bounds: Bounds | None) -> float | None:
     """Two-sided, for a mean of 0. It is under 0.05 when the interval of `estimate` leaves out 0."""
     counts = _counted(differences)
-    if bounds is None and len(counts) == 1:
-        return None if counts[0][0] else 1.0
+    if bounds is None and len(counts.values) == 1:
+        return None if counts.values[0] else 1.0
     least, most = bounds or _range(counts)
-    tail = min(_Weighted(counts, least).at_most(0), _Weighted(_negated(counts), -most).at_most(0))
+    sides = [(counts, least), (_negated(counts), -most)]
+    nearer, farther = sides if sum(differences) > 0 else reversed(sides)
+    tail = _Weighted(*nearer).at_most(0)
+    if tail > 0.45:  # the two tails add up to 1 or more, so a clearly small one is the smaller
+        tail = min(tail, _Weighted(*farther).at_most(0))
     if bounds is None:
         t = abs(mean(differences)) / _standard_error(differences)
         tail = max(tail, student_tail(len(differences) - 1, t))
@@ -123,13 +133,16 @@ class _Weighted:
     """
 
     def __init__(self, counts: _Counts, least: float) -> None:
-        with_least = {least: 0} | dict(counts)
-        with_least[least] += 1
+        values, times = counts
+        if values[0] == least:
+            self._counts = [times[0] + 1, *times[1:]]
+        else:
+            values = (least, *values)
+            self._counts = [1.0, *times]
         self._least = least
-        self._span = counts[-1][0] - least
+        self._span = values[-1] - least
         scale = self._span or 1
-        self._places = [(value - least) / scale for value in with_least]  # from 0 to 1
-        self._counts = [*map(float, with_least.values())]  # which multiply faster than integers
+        self._places = [(value - least) / scale for value in values]  # from 0 to 1
 
     def quantile(self, share: float) -> float:
         """`share` is under a half."""
@@ -207,15 +220,15 @@ def _r_star(gaps: list[float], counts: list[float], t: float) -> float:
 def _counted(values: Collection[float]) -> _Counts:
     counts = Counter(values)
     in_order = sorted(counts)
-    return tuple(zip(in_order, map(counts.__getitem__, in_order), strict=True))
+    return _Counts(tuple(in_order), tuple(map(float, map(counts.__getitem__, in_order))))
 
 
 def _negated(counts: _Counts) -> _Counts:
-    return tuple([(-value, count) for value, count in reversed(counts)])
+    return _Counts(tuple(map(neg, reversed(counts.values))), counts.times[::-1])
 
 
 def _range(counts: _Counts) -> Bounds:
-    return counts[0][0], counts[-1][0]
+    return counts.values[0], counts.values[-1]
 
 
 def _standard_error(values: Collection[float]) -> float:

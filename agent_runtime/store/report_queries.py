@@ -92,7 +92,12 @@ def stored_tasks(store: StoreReader) -> Iterator[tuple[int, str, bytes]]:
 
 
 def task(store: StoreReader, number: int) -> Json:
-    data = store.sql.value("SELECT data FROM tasks WHERE number = ?", (number,))
+    return decoded_task(
+        store, store.sql.value("SELECT data FROM tasks WHERE number = ?", (number,))
+    )
+
+
+def decoded_task(store: StoreReader, data: bytes) -> Json:
     found: Json = store.sql.decode(data)
     return found
 
@@ -125,15 +130,19 @@ def score_values(store: StoreReader, name: str) -> dict[int, float]:
     return dict(store.sql.rows(query, (name,)))
 
 
-def remarkable_scores(store: StoreReader, name: str) -> list[tuple[int, int, int, float | None]]:
-    """The scores that have no value, or more than a value.
+class Remark(msgspec.Struct, gc=False):
+    episode: int
+    is_unreadable: int
+    has_failed: int
+    cost: float | None
 
-    It gives each one's episode, whether its answer was unreadable, whether it failed, and its cost.
-    """
+
+def remarkable_scores(store: StoreReader, name: str) -> list[Remark]:
+    """The scores that have no value, or more than a value."""
     has_no_value = f"(value IS NULL OR abs(value) >= {MAX_SCORE})"
     query = f"""SELECT episode, unreadable, iif({has_no_value}, error IS NOT NULL, 0), cost
         FROM {_scores_named(store)} AND ({has_no_value} OR unreadable OR cost IS NOT NULL)"""
-    return store.sql.rows(query, (name,))
+    return [*itertools.starmap(Remark, store.sql.rows(query, (name,)))]
 
 
 def score_range(store: StoreReader, name: str) -> list[float]:

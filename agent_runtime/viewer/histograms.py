@@ -7,7 +7,7 @@ import re
 from decimal import Decimal
 
 from agent_runtime.evals.figures import measure_text, score_text
-from agent_runtime.evals.reports import spread
+from agent_runtime.evals.reports import median_and_p95
 from agent_runtime.evals.statistics import rounded
 from agent_runtime.messages import Json
 
@@ -47,10 +47,9 @@ def histogram(column: str, values: list[float]) -> Json:
                 "where": f"{edge} <= {field}" + ("" if end is None else f" < {end}"),
             }
         )
-    found = spread(values)
     median, p95 = (
         score_text(value) if is_score else measure_text(column, value)
-        for value in (found.median, found.p95)
+        for value in median_and_p95(values)
     )
     return {"column": column, "bins": bins, "spread": f"median {median} · p95 {p95}"}
 

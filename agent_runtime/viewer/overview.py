@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -34,7 +35,7 @@ class OverviewQuery(RunQuery):
 def overview(catalog: RunCatalog, query: OverviewQuery) -> Json:
     def work() -> Json:
         with catalog.outcomes(query.run) as outcomes:
-            return _facts(outcomes) | _results(outcomes, query.by)
+            return _overview(outcomes, query.by)
 
     return catalog.remember(("overview", query.by), [query.run], work)
 
@@ -94,24 +95,29 @@ def _by_stop_reason(outcomes: Outcomes, status: str, examples: int) -> list[Json
     ]
 
 
-def _results(outcomes: Outcomes, by: str) -> Json:
+def _overview(outcomes: Outcomes, by: str) -> Json:
     groups = breakdowns(outcomes, [by] if by else [])
-    plots = [
-        histogram(name, sorted(values)) | {"filters": {"status": "finished"}}
-        for name, values in report_queries.measures(outcomes.store).items()
-        if values
-    ]
-    reports = []
-    for name in outcomes.score_names():
-        scores = Scores(outcomes, name)
-        report = score_report(outcomes, scores, groups, (), None)
-        rubric = criteria_report(outcomes, name)
-        reports.append(score_tables.of_score(outcomes, name, report, rubric))
-        if not {0, 1}.issuperset(scores.all):
-            filters = score_tables.in_sample(outcomes, status="finished")
-            plots.append(histogram(f"score:{name}", sorted(scores.all)) | {"filters": filters})
+    measures = report_queries.measures(outcomes.store)
+    all_scores = [Scores(outcomes, name) for name in outcomes.score_names()]
+    rubrics = [criteria_report(outcomes, scores.name) for scores in all_scores]
     labels = label_reports(outcomes, [*outcomes.label_names], None)
-    return {
+    with ThreadPoolExecutor(1) as pool:  # SQLite works there while the intervals are found
+        facts = pool.submit(_facts, outcomes)
+        plots = [
+            histogram(name, sorted(values)) | {"filters": {"status": "finished"}}
+            for name, values in measures.items()
+            if values
+        ]
+        reports = []
+        for scores, rubric in zip(all_scores, rubrics, strict=True):
+            report = score_report(outcomes, scores, groups, (), None)
+            reports.append(score_tables.of_score(outcomes, scores.name, report, rubric))
+            if not {0, 1}.issuperset(scores.all):
+                plot = histogram(f"score:{scores.name}", sorted(scores.all))
+                plots.append(
+                    plot | {"filters": score_tables.in_sample(outcomes, status="finished")}
+                )
+    return facts.result() | {
         "scores": reports,
         "labels": [score_tables.of_labels(outcomes, *each) for each in labels.items()],
         "plots": plots,
