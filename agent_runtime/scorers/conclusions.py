@@ -24,9 +24,14 @@ _CLOSING_CHECK = re.compile(
     r"(?:\n|(?<=[.!]) )(?:Indeed,|(?:Plugging|Substituting) (?:[a-z]+ )?back"
     r"|(?:You|We) can (?:verify|check)|To (?:verify|check)\b)(?:[^.\n]|\.\d){0,300}+\.?\s*+\Z"
 )
+_CLOSING_RESTATEMENT = re.compile(
+    r"(?<![\d.,/])(?P<value>\d[\d,.]{0,20})(?: (?P<unit>[a-z/]{1,12}))?"
+    r"(?P<restated>, (?:or|which is) (?P<roughly>about |roughly |approximately )?\$?\d[\d,.]{0,20}"
+    r"(?: (?P<other_unit>[a-z/]{1,12}))?\.?\s*+\Z)"
+)
 _CLOSING_REASON = re.compile(
     r"(?:(?:[$%]|\d(?: [a-z]{1,12}){0,3})(?:,| —) (?:since|because|as each|unlike|for example)"
-    r"|\d[^.:\n]{0,30} (?:in total|in all|altogether):)"
+    r"|\d[^.:\n]{0,30} (?:in total|in all|(?:al)?together):)"
     r"(?=[^\n]{1,200}\Z)"
 )
 _CLAUSE_START = re.compile(
@@ -45,6 +50,7 @@ _CIRCUMSTANCE = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+_ROUNDING = re.compile(r"\b(?:round|nearest|about|approx|rough|estimat|signific)", re.IGNORECASE)
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+(?=[A-Z*])|\s*\n\s*")
 _DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
 _INFERS = re.compile(r"\b(?:so|therefore|thus|hence)\b", re.IGNORECASE)
@@ -92,10 +98,23 @@ def without_closing_remarks(text: str, question: str) -> str:
         arrives_at = last_match(_DIGITS, check[0])
         if arrives_at and arrives_at[0] in _DIGITS.findall(question):
             text = text[: check.start()].rstrip()
+    restatement = _CLOSING_RESTATEMENT.search(text)
+    if restatement and _is_unasked(restatement, question):
+        return text[: restatement.start("restated")]
     reason = _CLOSING_REASON.search(text)
     if reason and not re.search(r"[.!?] |\b(?:so|thus|therefore)\b", text[reason.end() :]):
         return text[: reason.end()]
     return text
+
+
+def _is_unasked(restatement: re.Match[str], question: str) -> bool:
+    """Whether it only rounds a whole number, or leaves the unit that the question has."""
+    unit, other_unit = restatement["unit"], restatement["other_unit"]
+    if unit == other_unit:
+        is_whole = "." not in restatement["value"]
+        return bool(restatement["roughly"]) and is_whole and not _ROUNDING.search(question)
+    words = re.findall("[a-z/]+", question.lower())
+    return unit in words and other_unit is not None and other_unit not in words
 
 
 def competing_answer(text: str, question: str) -> str | None:

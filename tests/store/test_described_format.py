@@ -4,6 +4,7 @@ import re
 import typing
 
 import apsw
+import msgspec
 
 from agent_runtime.episodes.steps import Step
 from agent_runtime.store import schema
@@ -35,6 +36,22 @@ def test_steps():
     kinds = typing.get_args(Step)
     steps = {kind.__struct_config__.tag: list(kind.__struct_encode_fields__) for kind in kinds}
     assert described("Steps") == steps
+
+
+def test_parts_of_steps():
+    found = {}
+
+    def visit(kind):
+        if isinstance(kind, type) and issubclass(kind, msgspec.Struct) and kind not in found:
+            found[kind] = list(kind.__struct_encode_fields__)
+            for field in msgspec.structs.fields(kind):
+                visit(field.type)
+        for argument in typing.get_args(kind):
+            visit(argument)
+
+    visit(Step)
+    parts = found.keys() - set(typing.get_args(Step))
+    assert described("Parts of steps") == {kind.__name__: found[kind] for kind in parts}
 
 
 def test_settings():
