@@ -168,7 +168,7 @@ def test_only_new_and_changed_files_are_read_even_after_an_interruption(tmp_path
     folder = folder_of(tmp_path, {f"{name}.txt": b"kelp" for name in "abcd"})
     read, to_text = [], folders.to_text
 
-    def reading(data, name, encoding):
+    def reading(data, name, encoding=None):
         read.append(name[0])
         if read == list("abc"):
             raise KeyboardInterrupt

@@ -134,7 +134,7 @@ async def test_files_are_parsed(internet, tmp_path):
 def test_what_cannot_go_with_a_style_is_refused():
     with pytest.raises(UsageError, match="cannot be another form"):
         Agent(ScriptedModel([]), tools=web_tools(style="s1", code=False), answer="report")
-    for options in ({"style": "s1", "download": True}, {"date": "2026-01-02"}):
+    for options in ({"style": "s1", "download": True}, {"prompt_date": "2026-01-02"}):
         with pytest.raises(UsageError, match=r"web\.style"):
             web_tools(**options)
 
