@@ -588,7 +588,7 @@ async def test_sampling_until_enough_pass(server, batch):
         ({"api_key": None}, {}, "has no key"),
         ({}, {"lost_state": "restart"}, "no --lost-state"),
         ({}, {"replay": "old"}, "a replay"),
-        ({}, {"provider_batch": False, "finish_live": 3}, "are for --provider-batch"),
+        ({}, {"provider_batch": False, "finish_live": 3}, "need --provider-batch"),
     ],
 )
 async def test_what_cannot_go_through_jobs_is_refused(server, batch, model, options, message):
