@@ -28,7 +28,7 @@ def may_begin(text: str, offered: Collection[str]) -> bool:
         return True
     if start.end() < len(text):
         return _MARK.startswith(text) or (name in offered and text[start.end()] == "{")
-    return any(each.startswith(name) for each in (*offered, "all"))
+    return f" {name}" in " ".join([" all", *offered])  # whether any of them begins so
 
 
 def is_settled(text: str) -> bool:
@@ -47,7 +47,7 @@ def read(
         position = next((head.start() for head in heads), len(text))
         said = text[:position].partition(_TO_USER)[2]
 
-    calls = []
+    calls: list[ToolCall] = []
     while position < len(text) and not text.startswith(tuple(turn_ends), position):
         head = _HEAD.match(text, position)
         if not (head and head[1] in offered):

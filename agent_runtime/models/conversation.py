@@ -238,7 +238,7 @@ class Conversation:
                 self._tools, params, may_call, self._is_answer, self._answer_schema
             )
             self._requests[model, tool_choice] = request
-            choice = tool_choice or own_choice
+            choice = tool_choice or own_choice or "auto"
             if forces_call(choice) and "tool_choice" in model.service.altered_params(request):
                 self._unforced[model, tool_choice] = choice
         return request

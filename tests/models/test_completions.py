@@ -79,7 +79,7 @@ def test_the_first_token_is_added_once(name, prompt, tmp_path):
 
 
 def test_tools_need_a_dialect():
-    with pytest.raises(UsageError, match="needs a dialect"):
+    with pytest.raises(UsageError, match="give a dialect"):
         raw_model("qwen3").prepare("Hi", tools=TOOLS)
 
 

@@ -150,7 +150,7 @@ def test_a_prepared_request_shows_the_ids_and_no_key(server, vocabulary):
 
 
 def test_options_that_do_not_fit_are_refused(vocabulary, tmp_path):
-    with pytest.raises(UsageError, match="for protocol completions"):
+    with pytest.raises(UsageError, match="needs protocol completions"):
         Model("vllm:m", tokenizer=vocabulary.folder, protocol="chat")
     with pytest.raises(UsageError, match="needs a tokenizer"):
         Model("vllm:m", max_sequence_tokens=9)
