@@ -1,5 +1,6 @@
 """The reference's page on the toolkits: each one's options, from its function."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 
@@ -49,9 +50,9 @@ class ToolkitPage:
 
     def _server(self) -> Iterator[str]:
         for field in filter(source.is_field, source.members_of(source.find(MCP_SERVER))):
-            name = source.keyword_in(field.value, "name") or field.name
+            name = re.sub("_(.)", lambda found: found[1].upper(), field.name)  # as files spell it
             default = source.default_of(field)
-            yield self._option(name.strip("'"), field.annotation, default, source.text_of(field))
+            yield self._option(name, field.annotation, default, source.text_of(field))
 
     def _option(self, name: str, kind: griffe.Expr, default: str | None, text: str | None) -> str:
         if not text:
