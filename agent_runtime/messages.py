@@ -162,7 +162,7 @@ class ProviderCall(Struct, frozen=True):
     result: str | None = None  # what of it can be read; None if it comes in a later turn
 
 
-class Usage(Struct, frozen=True, kw_only=True):
+class Usage(Struct, frozen=True, kw_only=True, gc=False):
     """The tokens and the cost of one or more requests. Add two with `+`.
 
     A figure that no provider reported is `None`, and a sum holds what was reported.
@@ -207,7 +207,7 @@ def _sum(a: _Number | None, b: _Number | None) -> _Number | None:
     return a + b
 
 
-class Timing(Struct, frozen=True, kw_only=True):
+class Timing(Struct, frozen=True, kw_only=True, gc=False):
     """How long a turn took, in seconds, in the terms of vLLM's serving benchmark.
 
     Text, reasoning and pieces of calls all count as output. `ttft`, `tpot`, `itl_median` and

@@ -104,7 +104,7 @@ class Assembler:
                 self._reading.previews_reasoning = False  # some servers send it both ways
             elif type(event) is CallDelta:
                 native_call = self._native_calls.get(event.index) or self._start_call(event.index)
-                native_call.fragments.append(event)
+                native_call.add(event)
             elif type(event) is NativePart:
                 self._relay(event)
                 continue

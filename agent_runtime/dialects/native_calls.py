@@ -10,13 +10,20 @@ from agent_runtime.support.json_repair import read_call
 
 class NativeCall:
     def __init__(self) -> None:
-        self.fragments: list[CallDelta] = []
+        self._id = ""
+        self._name: list[str] = []
+        self._arguments: list[str] = []
+
+    def add(self, fragment: CallDelta) -> None:
+        self._id = self._id or fragment.id
+        self._name.append(fragment.name)
+        self._arguments.append(fragment.arguments)
 
     def read(self, *, is_cut: bool) -> tuple[ToolCall, int]:
         """The call, and the length of its arguments' text."""
-        name = "".join([fragment.name for fragment in self.fragments])
-        call_id = next((fragment.id for fragment in self.fragments if fragment.id), "")
-        pieces = [fragment.arguments for fragment in self.fragments]
+        name = "".join(self._name)
+        call_id = self._id
+        pieces = self._arguments
         text = "".join(pieces)
         if is_cut and not text.strip():  # cut before its arguments began
             return ToolCall(name, None, call_id, ""), len(text)

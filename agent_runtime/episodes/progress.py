@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from agent_runtime.episodes.repeats import RepeatWatch
@@ -53,7 +54,7 @@ class SinceUser:
     repeats: RepeatWatch = field(default_factory=RepeatWatch)
 
 
-class Exchange(NamedTuple):
+class Exchange(Struct, frozen=True):
     """A call's result or an environment's response, and where it came."""
 
     seen: int  # how many messages there were before it
@@ -186,18 +187,15 @@ class EpisodeProgress:
             self.append(step)
 
     def append(self, step: Step) -> None:
+        if isinstance(step, Message):
+            self._append_message(step)
+            return
         self.log.append(_EMPTIED.get(type(step), step))
         if isinstance(step, StateUnstored):  # a migration has put it after the end
             self.unstored_results = len(self.exchanges)
             return
         self.end = None
-        if isinstance(step, Message):
-            self.unused_opening = None
-        if isinstance(step, Message) and step.role == "tool":
-            self._add_result(step)
-        elif isinstance(step, Message):
-            self._add_message(step)
-        elif isinstance(step, ToolStarted):
+        if isinstance(step, ToolStarted):
             self.started_calls.add(step.call_id)
         elif isinstance(step, ToolDeferred):
             self.started_calls.discard(step.call_id)
@@ -237,6 +235,15 @@ class EpisodeProgress:
             self._add_end(step)
         self._count(step)
 
+    def _append_message(self, message: Message) -> None:
+        self.log.append(message)
+        self.end = self.suspended = self.unused_opening = None
+        if message.role == "tool":
+            self._add_result(message)
+        else:
+            self._add_message(message)
+        self._count_message(message)
+
     def _add_suspension(self, step: Suspended) -> None:
         self.suspended = step
         if step.reason != "provider_batch":  # which the batch itself attends to
@@ -265,7 +272,6 @@ class EpisodeProgress:
 
     def _add_message(self, message: Message) -> None:
         self.messages.append(message)
-        self.suspended = None
         if self.withheld and not (self.is_prepared and message.turn):
             self.withheld = frozenset()
         self.is_prepared = False
@@ -289,7 +295,6 @@ class EpisodeProgress:
 
     def _add_result(self, result: Message) -> None:
         """Results are logged as they complete, and shown in call order."""
-        self.suspended = None
         if result.tool_call_id in self.held:
             del self.held[result.tool_call_id]
             self.decisions.pop(result.tool_call_id, None)
@@ -317,8 +322,8 @@ class EpisodeProgress:
         child.seconds = step.seconds
         earlier = len(child.exchanges)
         child.append(step.step)
-        for seen, outcome, call, subagent in child.exchanges[earlier:]:
-            self.exchanges.append(Exchange(seen, outcome, call, subagent or child))
+        for exchange in child.exchanges[earlier:]:
+            self.exchanges.append(replace(exchange, subagent=exchange.subagent or child))
         turn = step.step.turn if isinstance(step.step, Message) else None
         if turn and child.model is None:
             child.model = turn.model

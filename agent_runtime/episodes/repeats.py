@@ -10,6 +10,8 @@ NUDGE = (
     "Repeating them will not help: try something else, or give your answer."
 )
 
+_NO_MATCHES = dict.fromkeys(range(1, LONGEST_CYCLE + 1), 0)
+
 
 class RepeatWatch:
     """Counts how often the latest turns have come round.
@@ -20,23 +22,26 @@ class RepeatWatch:
     def __init__(self) -> None:
         self._recent: list[object] = []  # the latest turn first
         # For each length of cycle: how many turns in a row equal the turn one cycle earlier.
-        self._matches = dict.fromkeys(range(1, LONGEST_CYCLE + 1), 0)
+        self._matches = _NO_MATCHES
+        self.count = 1
 
     def add(self, reply: Message, results: Sequence[Message]) -> None:
         calls = zip(reply.tool_calls, results, strict=True)
         turn = [(call.name, call.arguments, call.raw, result.content) for call, result in calls]
-        for length, earlier in enumerate(self._recent, 1):
-            if turn == earlier:
-                self._matches[length] += 1
-            else:
-                self._matches[length] = 0
+        if turn in self._recent:
+            self._add_repeat(turn)
+        else:
+            self._matches = _NO_MATCHES
+            self.count = 1
         self._recent = [turn, *self._recent[: LONGEST_CYCLE - 1]]
 
-    @property
-    def count(self) -> int:
-        if not any(self._matches.values()):
-            return 1
-        return 1 + max(matches // length for length, matches in self._matches.items())
+    def _add_repeat(self, turn: object) -> None:
+        self._matches = _NO_MATCHES | {
+            length: self._matches[length] + 1
+            for length, earlier in enumerate(self._recent, 1)
+            if turn == earlier
+        }
+        self.count = 1 + max(matches // length for length, matches in self._matches.items())
 
     def just_reached(self, count: int) -> bool:
         """Whether the latest turn completed that many rounds."""

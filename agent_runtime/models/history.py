@@ -259,7 +259,10 @@ class History:
         """Providers refuse an id twice, and others' histories may number each turn's calls anew."""
         used = self.call_ids
         calls = reply.tool_calls
-        self._renamed_ids = {call.id: f"{call.id}_{len(used)}" for call in calls if call.id in used}
+        self._renamed_ids = {}
+        for call in calls:
+            if call.id in used:
+                self._renamed_ids[call.id] = f"{call.id}_{len(used)}"
         if self._renamed_ids:
             calls = tuple(replace(c, id=self._renamed_ids.get(c.id, c.id)) for c in calls)
             reply = replace(reply, tool_calls=calls)
@@ -288,11 +291,12 @@ class History:
 
     def _append(self, piece: bytes, marked: bytes | None = None) -> None:
         """`marked` is the same piece with a cache mark. It is sent, but is no other history."""
-        self._pieces.append(marked or piece)
-        self._size += len(marked or piece)
-        self._checksum = zlib.crc32(marked or piece, self._checksum)
+        sent = marked or piece
+        self._pieces.append(sent)
+        self._size += len(sent)
+        self._checksum = zlib.crc32(sent, self._checksum)
         if self._prefixes:
-            self._prefixes.add(marked or piece)
+            self._prefixes.add(sent)
         if self._digest:
             # This provider refuses signed reasoning after any other prefix.
             self._digest.update(piece)

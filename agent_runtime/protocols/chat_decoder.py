@@ -141,8 +141,9 @@ class ChatDecoder(Decoder):
 
     def _read_usage(self, fields: Json) -> None:
         if usage := read_usage(fields):
-            terms = terms_in({"service_tier": self._service_tier})
-            self.events.append(with_details(usage, terms=terms))
+            if self._service_tier:
+                usage = with_details(usage, terms=terms_in({"service_tier": self._service_tier}))
+            self.events.append(usage)
 
     def _read_stop(self, reason: str) -> None:
         stop_reason(reason)  # raises if the server broke the reply off

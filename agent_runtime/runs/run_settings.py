@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agent_runtime.agent.settings import AgentSettings
 from agent_runtime.errors import UsageError
@@ -14,6 +14,9 @@ from agent_runtime.store.reader import StoreReader
 from agent_runtime.store.task_table import TaskTable
 from agent_runtime.store.writer import StoreWriter
 from agent_runtime.tools.approvals import ApprovalPolicy
+
+if TYPE_CHECKING:
+    from agent_runtime.support.working_state import WorkingState
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _TOOL = "the tool"
@@ -51,9 +54,11 @@ def _model_config(model: Model) -> Json:
 
 def code_digests(agent: AgentSettings) -> dict[str, str]:
     """A digest of each tool, hook and answer type, under the words that name it to a user."""
+    from agent_runtime.support.working_state import WorkingState
+
     # What one function fills and another reads is their working state, and no setting.
     functions = [function for member in agent.family() for function in _functions(member)]
-    return dict(_digests(agent, functions))
+    return dict(_digests(agent, WorkingState(functions)))
 
 
 def _functions(agent: AgentSettings) -> Iterator[Callable[..., Any]]:
@@ -71,7 +76,7 @@ def _hooks(agent: AgentSettings) -> dict[str, Callable[..., Any]]:
     return {name: hook for name, hook in hooks.items() if callable(hook)}
 
 
-def _digests(agent: AgentSettings, beside: list[Callable[..., Any]]) -> Iterator[tuple[str, str]]:
+def _digests(agent: AgentSettings, beside: "WorkingState") -> Iterator[tuple[str, str]]:
     from agent_runtime.support.fingerprint import fingerprint
 
     for name, tool in agent.tools.items():

@@ -6,7 +6,7 @@ from pathlib import Path
 from agent_runtime.errors import StoreError
 from agent_runtime.support.sqlite import Database
 
-CHECKPOINT_PAGES = 1000  # as SQLite's own default
+CHECKPOINT_PAGES = 500  # 8 MB
 MAX_REMEMBERED = 1024
 _SMALLEST_PAGE = 512
 

@@ -248,7 +248,7 @@ def _create_if_missing(path: Path) -> None:
         for leftover in (draft, *(Path(f"{path}-{end}") for end in ("wal", "shm", "journal"))):
             leftover.unlink(missing_ok=True)
         with contextlib.closing(Database(draft, schema.KIND, write=True)) as sql:
-            sql.execute("PRAGMA page_size = 8192")  # it holds a usual step, so commits are short
+            sql.execute("PRAGMA page_size = 16384")  # several usual steps fit, so little is wasted
             sql.execute("PRAGMA journal_mode = OFF")
             sql.execute("PRAGMA user_version = 0")
         draft.rename(path)

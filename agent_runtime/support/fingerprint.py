@@ -20,7 +20,7 @@ import sys
 import typing
 import uuid
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -77,7 +77,7 @@ _KEY_IN_TEXT = re.compile(
 _KEY_IN_SOURCE = re.compile(r"(?:key|token|secret|password|authorization)'?(?:=|: )'[^']*'", re.I)
 
 
-def fingerprint(value: object, *, beside: Iterable[object] = ()) -> str:
+def fingerprint(value: object, *, beside: WorkingState | None = None) -> str:
     """A digest of a function, or of any other callable or value.
 
     It covers the code, its defaults and bound values, and the user's own functions, classes and
@@ -88,10 +88,11 @@ def fingerprint(value: object, *, beside: Iterable[object] = ()) -> str:
 
     It leaves out comments, layout, the file's folder, keys, what differs at each start, and the
     state that the function changes as it runs.
-    `beside` names other functions, such as the agent's other tools, whose changes are left out
+    `beside` is what other functions change, such as the agent's other tools, which is left out
     too. Each minor version of Python gives its own digests.
     """
-    return _Digest(WorkingState([value, *beside])).of(value)
+    state = beside.including(value) if beside else WorkingState([value])
+    return _Digest(state).of(value)
 
 
 class _Digest:

@@ -5,6 +5,7 @@ reach on a model of the stack, so a change is also found through an alias or in 
 """
 
 import contextlib
+import copy
 import dis
 import functools
 import inspect
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 from agent_runtime.support import user_code
 from agent_runtime.support.bytecode import EXITS, GOTOS, JUMPS, operations
 
-MAX_CALLS = 5000
+MAX_CALLS = 5000  # that are followed from one function
 MAX_ITEMS = 100
 
 CONTAINERS = (list, dict, set, deque, bytearray)
@@ -67,9 +68,21 @@ class WorkingState:
         self._assigned: dict[tuple[int, object], object] = {}
         self._followed: dict[tuple[object, ...], object] = {}
         self._results: dict[tuple[object, ...], Any] = {}
+        self._calls_left = 0
         for function in functions:
-            with contextlib.suppress(RecursionError):
-                self.call(function, [], {})
+            self.add(function)
+
+    def add(self, function: object) -> None:
+        self._calls_left = MAX_CALLS
+        with contextlib.suppress(RecursionError):
+            self.call(function, [], {})
+
+    def including(self, function: object) -> "WorkingState":
+        """A copy with one more function. Those that it has already are not followed again."""
+        state = WorkingState([])
+        vars(state).update({name: copy.copy(known) for name, known in vars(self).items()})
+        state.add(function)
+        return state
 
     def is_changed(self, value: object) -> bool:
         return id(value) in self._changed
@@ -159,7 +172,8 @@ class WorkingState:
             name = code.co_varnames[code.co_argcount + code.co_kwonlyargcount]
             given[name] = _Arguments(arguments[code.co_argcount :])
         key = (function, *((name, _identity(value)) for name, value in given.items()))
-        if key not in self._followed and len(self._followed) < MAX_CALLS:
+        if key not in self._followed and self._calls_left:
+            self._calls_left -= 1
             self._followed[key] = given
             variables = user_code.defaults(function)
             for name, cell in user_code.cells(function).items():

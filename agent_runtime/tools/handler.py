@@ -21,6 +21,8 @@ from agent_runtime.tools.values import MAX_ITEMS, as_data, is_plain
 
 LARGE_ARGUMENTS = 10_000  # bytes of JSON, beyond which they are checked in a thread
 
+_NESTED = (dict, list)
+
 
 class ToolSource(Protocol):
     """The toolkit that built a tool."""
@@ -91,7 +93,7 @@ class ToolHandler:
 
     async def keywords(self, arguments: Json) -> Json:
         """The function's keyword arguments for a call. Raises ToolError if they are invalid."""
-        is_nested = any(isinstance(value, dict | list) for value in arguments.values())
+        is_nested = any(isinstance(value, _NESTED) for value in arguments.values())
         is_large = is_nested and len(msgspec.json.encode(arguments)) > LARGE_ARGUMENTS
         if self._can_be_slow or is_large:
             return await in_thread(self._keywords, arguments, is_nested)

@@ -81,9 +81,12 @@ class Signature:
     def __call__(self, arguments: Json) -> Json:
         """The keyword arguments for the function. Raises ToolError."""
         model = self._validated(arguments)
-        values = {name: model.__dict__[field] for field, name in self._names.items()}
-        keywords = {name: value for name, value in values.items() if value is not _LEFT_OUT}
-        return (model.model_extra or {}) | keywords
+        values = vars(model)
+        keywords = dict(model.model_extra or ())
+        for field, name in self._names.items():
+            if values[field] is not _LEFT_OUT:
+                keywords[name] = values[field]
+        return keywords
 
     def _validated(self, arguments: Json) -> Any:
         validator = self._model.__pydantic_validator__

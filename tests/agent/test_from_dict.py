@@ -32,7 +32,10 @@ def insides(progress):
     """Every field, so that one which is added later cannot be forgotten."""
     fields = vars(progress) | {
         "children": {id: insides(child) for id, child in progress.children.items()},
-        "exchanges": [((each.subagent or progress).id, *each[:-1]) for each in progress.exchanges],
+        "exchanges": [
+            ((each.subagent or progress).id, each.seen, each.outcome, each.call)
+            for each in progress.exchanges
+        ],
         "since_user": vars(progress.since_user) | {"repeats": progress.since_user.repeats.count},
         "seconds": round(progress.seconds, 3),
         "tools": tuple(progress.tools),

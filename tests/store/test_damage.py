@@ -17,7 +17,7 @@ from agent_runtime.support.sqlite import Database
 from tests.support.scored_runs import cli, stored
 from tests.support.stores import sql
 
-PAGE = 8192
+PAGE = 16384
 DAMAGE = {
     "a byte short": lambda data: data[:-1],
     "a page short": lambda data: data[:-PAGE],
@@ -170,5 +170,5 @@ def test_a_kill_while_a_store_is_made_leaves_none_that_counts_as_damaged(tmp_pat
         patch.setattr(Database, "execute", killed)
         StoreWriter(tmp_path)
     StoreWriter(tmp_path).close()
-    assert (tmp_path / "run.sqlite").stat().st_size == 8192
+    assert (tmp_path / "run.sqlite").stat().st_size == PAGE
     assert not (tmp_path / "run.sqlite.new").exists()

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from agent_runtime.support.fingerprint import fingerprint
+from agent_runtime.support.working_state import WorkingState
 
 IMPORTS = """
 import asyncio, collections, dataclasses, enum, functools, heapq, os, re, sqlite3, threading, types
@@ -166,10 +167,10 @@ def test_what_a_function_fills_as_it_runs_does_not_count(source):
 def test_what_another_function_fills_counts_unless_it_is_named():
     tools = defined("notes = []\ndef write(x): notes.append(x)\ndef read(): return notes")
     alone = fingerprint(tools["read"])
-    together = fingerprint(tools["read"], beside=[tools["write"]])
+    together = fingerprint(tools["read"], beside=WorkingState([tools["write"]]))
     tools["write"]("a")
     assert fingerprint(tools["read"]) != alone
-    assert fingerprint(tools["read"], beside=[tools["write"]]) == together
+    assert fingerprint(tools["read"], beside=WorkingState([tools["write"]])) == together
 
 
 @pytest.mark.parametrize(

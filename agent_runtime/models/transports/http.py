@@ -109,7 +109,7 @@ class HttpTransport(Transport):
             response = await _post(
                 url,
                 pooled=time.monotonic() < _pooled_until.get(url.raw_authority, 0.0),
-                data=request.body,
+                data=memoryview(request.body),  # aiohttp would copy a bytearray
                 headers=self._all_headers(request),
                 timeout=self._timeout,
                 proxy=proxy,
