@@ -1,26 +1,23 @@
 """What a release stored opens, whole, in every later one, and work on it goes on."""
 
-import asyncio
 import json
+import re
 import shutil
+import typing
+from pathlib import Path
 
 import pytest
 
 from agent_runtime import Run, ToolCache, fork_run, run_batch
+from agent_runtime.episodes.steps import Step
 from agent_runtime.evals import report
+from agent_runtime.store import schema
 from agent_runtime.store.writer import StoreWriter
 from agent_runtime.tasks.reader import TaskReader
 from agent_runtime.training import export_run, import_run
-from tests.support.format_samples import (
-    CONVERSATION,
-    STORED,
-    TASKS,
-    brief,
-    echo,
-    sample_agent,
-    write,
-)
+from tests.support.format_samples import STORED, has_this_pythons_digests, unpack, write
 from tests.support.gateway_client import serving, user
+from tests.support.sample_agents import CONVERSATION, TASKS, brief, echo, sample_agent
 from tests.support.stores import sql
 
 KINDS = ["batch", "fork", "recording", "import"]
@@ -29,23 +26,27 @@ COLUMNS = """SELECT m.name, c.name, c.type, c."notnull", c.dflt_value, c.pk
 INDEXES = """SELECT m.name, i.name, i."unique", c.name
     FROM sqlite_master m, pragma_index_list(m.name) i, pragma_index_info(i.name) c
     ORDER BY 1, 2, 4"""
+STEP_KINDS = "SELECT DISTINCT json_extract(CAST(data AS TEXT), '$.type') FROM steps"
 
 
-@pytest.fixture(scope="module")
-def today(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("samples") / "today"
-    asyncio.run(write(folder))
-    return folder
-
-
-@pytest.fixture(params=["format-1", "migrated", "today"])
-def stored(request, tmp_path, today):
-    source = today if request.param == "today" else STORED / "format-1"
-    folder = shutil.copytree(source, tmp_path / "stored")
+@pytest.fixture(params=["format-1", "migrated", "format-2"])
+def stored(request, tmp_path):
+    name = "format-1" if request.param == "migrated" else request.param
+    folder = unpack(STORED / name, tmp_path / "stored")
     if request.param == "migrated":
         for kind in KINDS:
             StoreWriter(folder / kind).close()
     return folder
+
+
+@pytest.fixture(scope="module", params=["latest", pytest.param("today", marks=pytest.mark.slow)])
+def current(request, tmp_path_factory):
+    """The samples of the current format: those that are kept, or new ones."""
+    folder = tmp_path_factory.mktemp("samples")
+    samples = STORED / f"format-{schema.FORMAT_VERSION}"
+    if request.param == "today":
+        write(samples := folder / "today")
+    return unpack(samples, folder / "unpacked")
 
 
 def within(now, then):
@@ -57,14 +58,13 @@ def within(now, then):
     return now
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_field_of_every_episode_is_read_as_it_was(stored, kind):
-    then = [
-        json.loads(line)
-        for line in (stored / kind / "episodes.jsonl").read_text("utf-8").splitlines()
-    ]
-    now = [episode.to_dict() | {"version": then[0]["version"]} for episode in Run(stored / kind)]
-    assert len(then) >= 2 and within(now, then) == then
+def test_every_field_of_every_episode_is_read_as_it_was(stored):
+    files = list(stored.glob("*/episodes.jsonl"))
+    assert len(files) == len(list(stored.glob("*/run.sqlite"))) >= len(KINDS)
+    for file in files:
+        then = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+        now = [episode.to_dict() | {"version": then[0]["version"]} for episode in Run(file.parent)]
+        assert len(then) >= 2 and within(now, then) == then, file.parent.name
 
 
 def test_the_batch_holds_what_its_script_says(stored):
@@ -84,10 +84,7 @@ def test_the_batch_holds_what_its_script_says(stored):
     assert (scenario.state, scenario.messages[3].text) == ({"sent": 1}, "Dear all.")
     assert (outage.status, outage.stop_reason, outage.turns) == ("failed", "bad_request", 1)
     assert report(run).scores["exact"].scored.mean == 0.5
-    kinds = sql(
-        stored / "batch/run.sqlite",
-        "SELECT DISTINCT json_extract(CAST(data AS TEXT), '$.type') FROM steps",
-    )
+    kinds = sql(stored / "batch", STEP_KINDS)
     assert {kind for (kind,) in kinds} - {"state_unstored"} == {
         "message",
         "tool_started",
@@ -100,16 +97,15 @@ def test_the_batch_holds_what_its_script_says(stored):
 
 
 async def test_the_batch_resumes_with_its_tool_cache_and_buys_nothing_twice(stored):
-    agent = sample_agent(
-        ToolCache(stored / "tool-cache.sqlite", cache_only=True), requests=(requests := [])
-    )
-    *_, resumed = await run_batch(agent, TASKS, out=stored / "batch", score=["exact", brief])
+    # On another Python the code counts as changed, for a run, a scorer and a cache alike.
+    is_same = has_this_pythons_digests(stored)
+    cache = ToolCache(stored / "tool-cache.sqlite", cache_only=is_same)
+    agent = sample_agent(cache, requests=(requests := []))
+    options = {"score": ["exact", brief]} if is_same else {"score": "exact", "allow_changes": True}
+    *_, resumed = await run_batch(agent, TASKS, out=stored / "batch", **options)
     assert requests == [("Look it up.", 1), ("Look it up.", 2)]
-    assert (
-        resumed.scores["exact"] == 1
-        and resumed.messages[-2].cached
-        and "Page 1." in resumed.messages[-2].text
-    )
+    assert resumed.scores["exact"] == 1
+    assert resumed.messages[-2].cached == is_same and "Page 1." in resumed.messages[-2].text
 
 
 async def test_the_batch_replays_forks_and_exports(stored, tmp_path):
@@ -119,7 +115,8 @@ async def test_the_batch_replays_forks_and_exports(stored, tmp_path):
         ["Done.", "A line.", "Sent."],
         [],
     )
-    forked = await fork_run(agent, stored / "batch", out=tmp_path / "fork", turn=1)
+    options = {"turn": 1, "allow_changes": not has_this_pythons_digests(stored)}
+    forked = await fork_run(agent, stored / "batch", out=tmp_path / "fork", **options)
     assert [episode.answer for episode in forked] == [
         "Done.",
         "Done.",
@@ -154,20 +151,39 @@ def test_exported_episodes_import_again(stored, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_migrated_store_has_the_tables_of_a_new_one(today, tmp_path, kind):
+def test_a_migrated_store_has_the_tables_of_a_new_one(current, tmp_path, kind):
     migrated = shutil.copytree(STORED / "format-1" / kind, tmp_path / kind)
     StoreWriter(migrated).close()
     for query in (COLUMNS, INDEXES, "PRAGMA user_version"):
-        assert sql(migrated, query) == sql(today / kind, query), "add to the migration"
+        assert sql(migrated, query) == sql(current / kind, query), "add to the migration"
     # Under a new name, a stored spending cap would be overlooked.
     names = "SELECT name FROM settings"
-    assert {*sql(today / kind, names)} >= {*sql(migrated, names)}
+    assert {*sql(current / kind, names)} >= {*sql(migrated, names)}
 
 
-def test_a_tool_cache_has_the_tables_that_it_had(today, tmp_path):
+def test_every_kind_of_step_and_every_table_has_a_sample(current):
+    stores = list(current.glob("*/run.sqlite"))
+    kinds = {kind for store in stores for (kind,) in sql(store, STEP_KINDS)}
+    assert {step.__struct_config__.tag for step in typing.get_args(Step)} - kinds == set()
+    for table in schema.TABLES:
+        assert any(sql(store, f"SELECT 1 FROM {table} LIMIT 1") for store in stores), table
+
+
+async def test_a_store_of_the_current_format_has_the_tables_of_a_new_one(current, tmp_path):
+    await run_batch(echo(), ["One?"], out=tmp_path)
+    for query in (COLUMNS, INDEXES):
+        assert sql(current / "batch", query) == sql(tmp_path, query), "this needs a new format"
+
+
+def test_no_sample_names_a_path_or_an_address(current):
+    for file in filter(Path.is_file, current.rglob("*")):
+        assert not re.search(rb"/(tmp|home|root|work|Users)/|127\.0\.0\.1", file.read_bytes()), file
+
+
+def test_a_tool_cache_has_the_tables_that_it_had(current, tmp_path):
     released = shutil.copy(STORED / "format-1/tool-cache.sqlite", tmp_path)
     for query in (COLUMNS, INDEXES):
-        assert sql(today / "tool-cache.sqlite", query) == sql(released, query)
+        assert sql(current / "tool-cache.sqlite", query) == sql(released, query)
 
 
 @pytest.mark.parametrize(
