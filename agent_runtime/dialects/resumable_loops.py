@@ -21,6 +21,7 @@ from agent_runtime.dialects.template_trees import (
     fields_in,
     filter_name,
     find_all,
+    names_in,
     plain_loops,
     statements,
 )
@@ -75,6 +76,7 @@ def _asks_for_identity(tree: nodes.Template) -> bool:
 
 def _rewrite(tree: nodes.Template) -> list[Reads]:
     shorten_searches(tree)
+    _loop_around_calls(tree.body, {macro.name for macro in find_all([tree], nodes.Macro)})
     outer = list(statements(tree.body))
     macros = [node for node in outer if isinstance(node, nodes.Macro)]
     assignments = [node for node in outer if isinstance(node, nodes.Assign | nodes.AssignBlock)]
@@ -92,6 +94,19 @@ def _rewrite(tree: nodes.Template) -> list[Reads]:
     for macro in macros:
         watcher.visit(macro)
     return loops
+
+
+def _loop_around_calls(body: list[nodes.Node], macros: set[str]) -> None:
+    """Makes a loop of one pass of what a macro writes, such as the tools, so it can be skipped."""
+    for place, node in enumerate(body):
+        if isinstance(node, nodes.If):
+            for branch in (node.body, node.elif_, node.else_):
+                _loop_around_calls(branch, macros)
+        elif isinstance(node, nodes.Output):
+            names = names_in([node])
+            if names & macros and "loop" not in names:
+                once = nodes.Name("agent_runtime_once", "store")
+                body[place] = nodes.For(once, nodes.Const([0]), [node], [], None, False)
 
 
 def _uses_loop_plainly(loop: nodes.For) -> bool:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from msgspec import Struct
 
@@ -48,8 +49,10 @@ def _file(image: Image, where: str) -> ImageFile:
     if not image.url.startswith("data:"):
         detail = f"{where} has only the address of an image, and an export fetches nothing"
         raise Refused("images", detail)
-    try:
-        data = base64.b64decode(image.url.partition(",")[2])
+    encoded = "".join(unquote(image.url.partition(",")[2]).split())
+    encoded = encoded.replace("-", "+").replace("_", "/")  # the alphabet for URLs
+    try:  # unless told to validate, it skips what it does not know, and the file would be corrupt
+        data = base64.b64decode(encoded, validate=True)
     except ValueError:
         raise Refused("images", f"{where} has an image that is not valid base64") from None
     for start, suffix in _SUFFIXES.items():

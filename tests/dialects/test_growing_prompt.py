@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent_runtime.dialects import ChatTemplate
+from agent_runtime.dialects.prompt_changes import last_of
 from agent_runtime.errors import UsageError
 from tests.conftest import needs_module
 from tests.support.stored_runs import TOOLS, generated, real, reply, step, user
@@ -35,6 +36,8 @@ BEFORE = [
     "{% set rest = messages %}{% set ns.rest = messages %}",
     "{% macro size() %}{{ messages|length > 12 }}{% endmacro %}",
     "{% macro size() %}{% set ns.n = ns.n + 1 %}{{ late }}{{ ns.last }}{% endmacro %}",
+    "{% macro head() %}{% set ns.n = ns.n + 1 %}{{ late }}{{ messages[9] }}{% endmacro %}"
+    "{% if messages|length != 7 %}{{ head() }}{% endif %}",
     "{% macro a() %}a{% endmacro %}{% macro b() %}b{% endmacro %}"
     "{% set size = a if messages|length < 12 else b %}",
     "{% for m in messages[::-1] %}{% set ns.n = ns.n + (m.role == 'user') %}{% endfor %}",
@@ -106,9 +109,11 @@ INSIDE = [
 
 
 def whole_prompts(template, messages, places):
+    changes = template.prompts(messages, places, TOOLS, {"add_generation_prompt": True})
     prompt = ""
-    for kept, added in template.prompts(messages, places, TOOLS, {"add_generation_prompt": True}):
+    for count, (kept, added) in enumerate(changes, 1):
         prompt = prompt[:kept] + added
+        assert last_of(changes[:count]) == prompt
         yield prompt
 
 

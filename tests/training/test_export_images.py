@@ -93,6 +93,7 @@ def test_without_the_option_rows_are_text_and_keep_a_literal_mark(tmp_path):
     [
         ("user", "https://a.test/a.png", "only the address"),
         ("user", "data:image/png;base64,a", "not valid base64"),
+        ("user", "data:image/gif;base64,R0lGODlh....", "not valid base64"),
         ("user", "data:image/svg+xml;base64,PHN2Zy8+", "no PNG"),
         ("system", "data:image/gif;base64,R0lGODlh", "is the system's"),
     ],
@@ -100,6 +101,14 @@ def test_without_the_option_rows_are_text_and_keep_a_literal_mark(tmp_path):
 def test_an_image_that_cannot_be_a_file_is_refused(tmp_path, role, url, cause):
     steps = [Message(role, (Text("See"), Image(url))), reply("A")]
     assert cause in Exported(stored(tmp_path, steps), "trl-vision").left_out["e0"]["detail"]
+
+
+@pytest.mark.parametrize("rest", ["++//", "--__", "%2B%2B%2F%2F", "\r\n++//\r\n"])
+def test_each_spelling_of_base64_gives_the_same_file(tmp_path, rest):
+    image = Image(f"data:image/gif;base64,R0lGODlh{rest}")
+    out, _ = export(stored(tmp_path, [user((Text("See"), image)), reply("A")]), "trl-vision")
+    [path] = read(out)[0]["images"]
+    assert (out.parent / path).read_bytes() == b"GIF89a\xfb\xef\xff"
 
 
 @pytest.mark.parametrize("format", ["sharegpt", "verl"])
