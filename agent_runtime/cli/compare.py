@@ -18,7 +18,7 @@ from agent_runtime.evals.figures import (
     p_text,
     score_text,
 )
-from agent_runtime.evals.many_runs import compare_runs_with, is_folder_of_runs
+from agent_runtime.evals.many_runs import compare_many_with, is_folder_of_runs
 from agent_runtime.evals.options import CompareOptions
 from agent_runtime.evals.statistics import rounded
 from agent_runtime.support.declared_options import CountFromZero
@@ -28,7 +28,7 @@ from agent_runtime.support.declared_options import CountFromZero
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CompareFlags(FormatFlags, SelectionFlags, CompareOptions):
     flips: CountFromZero = 5
-    """How many of the tasks that rose, and of those that fell, to list. JSON and CSV list all."""
+    """List this many of the tasks that rose, and of the tasks that fell. JSON and CSV list all."""
 
 
 _DEFAULTS = CompareFlags()
@@ -45,7 +45,7 @@ def compare(a: Path, /, *others: Path, flags: CompareFlags = _DEFAULTS) -> None:
     """
     folders = [a, *others]
     if len(folders) != 2 or any(map(is_folder_of_runs, folders)):
-        table = compare_runs_with(folders, flags)
+        table = compare_many_with(folders, flags)
         show(flags.chosen_format, table, run_table.blocks(table), run_table.rows(table))
         return
     result = compare_with(a, others[0], flags)
@@ -101,7 +101,7 @@ def _groups(name: str, score: ScoreComparison) -> Iterator[Block]:
             [
                 group.value,
                 *figures.difference_cells(group.scored),
-                p_text(group.adjusted_p_value),
+                p_text(group.corrected_p_value),
                 *(mean_text(group.with_missing.difference, "+") for _ in extra),
             ]
             for group in score.groups
@@ -127,7 +127,7 @@ def _rows(result: Comparison) -> Iterator[Sequence[object]]:
     """The last three columns are there only with a breakdown."""
     has_groups = any(score.groups for score in result.scores.values())
     estimate = "difference", "low", "high", "tasks"
-    more = ("field", "group", "adjusted_p_value") if has_groups else ()
+    more = ("field", "group", "corrected_p_value") if has_groups else ()
     yield "name", "statistic", "task", "a", "b", *estimate, "p_value", "prompt", *more
     prefix = "selected_" if result.selection else ""
     for row in _ungrouped_rows(result, prefix):
@@ -137,7 +137,7 @@ def _rows(result: Comparison) -> Iterator[Sequence[object]]:
             place = group.field, group.value
             if group.scored:
                 row = _difference_row(name, f"{prefix}scored", group.scored)
-                yield *row, *place, group.adjusted_p_value
+                yield *row, *place, group.corrected_p_value
             yield *_difference_row(name, f"{prefix}with_missing", group.with_missing), *place, None
 
 

@@ -8,7 +8,7 @@ from agent_runtime.cli.tables import MAX_CELL, Block, Table
 from agent_runtime.evals import Estimate, Report
 from agent_runtime.evals.criteria import CriteriaReport
 from agent_runtime.evals.figures import counted, interval_text, mean_text, parts_text, score_text
-from agent_runtime.evals.labels import Agreement, Example, LabelReport
+from agent_runtime.evals.labels import Agreement, LabelExample, LabelReport
 
 MAX_ROWS = 50
 
@@ -71,7 +71,7 @@ def _notes(report: LabelReport) -> Iterator[str]:
         yield f"the scorer's first error: {report.first_error:.300}"
 
 
-def _ids(examples: Sequence[Example]) -> str:
+def _ids(examples: Sequence[LabelExample]) -> str:
     """As many as a cell holds whole."""
     ids = [example.episode for example in examples]
     while len(ids) > 1 and len(" ".join(ids)) > MAX_CELL:

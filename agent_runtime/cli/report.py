@@ -37,14 +37,18 @@ class ReportFlags(FormatFlags, SelectionFlags, ReportOptions):
     known_labels: Path | None = None
 
     fail_under: BoundsFlag = None
-    """Exit with 1 if a mean is under this number, or NAME=NUMBER. Missing scores count as 0."""
+    """Exit with 1 if the mean of any score is under this number. Write `NAME=NUMBER` to check one
+    score. An episode without a score counts as 0.
+    """
 
 
 _DEFAULTS = ReportFlags()
 
 
 def report(folder: Path, /, *, flags: ReportFlags = _DEFAULTS) -> int:
-    """Summarise a run's scores, with 95% intervals, and what it used. It may still be going.
+    """Summarise a run: its scores with 95% intervals, its labels, its tokens and its cost.
+
+    The run may still be going.
 
     Args:
         folder: The run's folder.

@@ -7,13 +7,13 @@ from msgspec.structs import astuple
 from agent_runtime.cli.tables import Block, Table
 from agent_runtime.evals import Estimate, figures
 from agent_runtime.evals.figures import UNKNOWN, counted, interval_text, mean_text, p_text
-from agent_runtime.evals.many_runs import PairTest, RunTable, ScoreRows
+from agent_runtime.evals.many_runs import ComparisonTable, PairTest, ScoreRows
 from agent_runtime.evals.statistics import TAIL
 
 MAX_PAIRS = 45  # all those of ten runs
 
 
-def blocks(result: RunTable) -> Iterator[Block]:
+def blocks(result: ComparisonTable) -> Iterator[Block]:
     yield _heading(result)
     names = [column.name for column in result.columns]
     suffix = " (selection)" if result.selection else ""
@@ -27,7 +27,7 @@ def blocks(result: RunTable) -> Iterator[Block]:
         yield from _pairs(name, score.pairs)
 
 
-def _heading(result: RunTable) -> list[str]:
+def _heading(result: ComparisonTable) -> list[str]:
     lines = []
     for column in result.columns:
         line = f"{column.name}: {column.run}, {figures.counts_text(column.episodes)}"
@@ -57,7 +57,7 @@ def _tasks(estimates: list[Estimate | None]) -> int:
     return next((estimate.tasks for estimate in estimates if estimate), 0)
 
 
-def _measure_rows(result: RunTable) -> Iterator[list[str]]:
+def _measure_rows(result: ComparisonTable) -> Iterator[list[str]]:
     columns = result.columns
     for name in dict.fromkeys(name for column in columns for name in column.measures):
         values = [column.measures.get(name) for column in columns]
@@ -91,13 +91,13 @@ def _pairs(name: str, pairs: list[PairTest]) -> Iterator[Block]:
             mean_text(pair.difference, "+"),
             interval_text(pair.difference, "+"),
             p_text(pair.p_value),
-            p_text(pair.adjusted_p_value),
+            p_text(pair.corrected_p_value),
         ]
         for pair in ranked[:MAX_PAIRS]
     ]
     yield Table([f"{name}: A", "B", "B − A", "95% interval", "p", "corrected p"], rows, labels=2)
-    adjusted = [pair.adjusted_p_value for pair in pairs if pair.adjusted_p_value is not None]
-    shown = sum(p < 2 * TAIL for p in adjusted)
+    corrected = [pair.corrected_p_value for pair in pairs if pair.corrected_p_value is not None]
+    shown = sum(p < 2 * TAIL for p in corrected)
     lines = [
         f"{name}: a difference is shown for {shown:,} of {counted(len(pairs), 'pair')}, after "
         "Holm's correction for their number. The intervals are not corrected."
@@ -107,10 +107,10 @@ def _pairs(name: str, pairs: list[PairTest]) -> Iterator[Block]:
     yield lines
 
 
-def rows(result: RunTable) -> Iterator[Sequence[object]]:
+def rows(result: ComparisonTable) -> Iterator[Sequence[object]]:
     """One figure a row, for a pivot table. A difference is `column` minus `against`."""
     place = "name", "statistic", "field", "group", "column", "run", "against"
-    yield *place, "value", "low", "high", "tasks", "p_value", "adjusted_p_value"
+    yield *place, "value", "low", "high", "tasks", "p_value", "corrected_p_value"
     prefix = "selected_" if result.selection else ""
     runs = {column.name: column.run for column in result.columns}
     for name, score in result.scores.items():
@@ -124,7 +124,7 @@ def rows(result: RunTable) -> Iterator[Sequence[object]]:
         for column, count in zip(runs.items(), score.missing, strict=True):
             yield name, "missing", "", "", *column, "", count, *[None] * 5
         for pair in score.pairs:
-            test = *astuple(pair.difference), pair.p_value, pair.adjusted_p_value
+            test = *astuple(pair.difference), pair.p_value, pair.corrected_p_value
             yield name, f"{prefix}difference", "", "", pair.b, runs[pair.b], pair.a, *test
     for each in result.columns:
         for name, mean in each.measures.items():

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 
 from agent_runtime.cli.terminal import emit, emit_json, plain, say
 from agent_runtime.errors import UsageError
-from agent_runtime.evals import Comparison, Report, RunTable
+from agent_runtime.evals import Comparison, ComparisonTable, Report
 from agent_runtime.evals.figures import selection_lines
 from agent_runtime.support.declared_options import Options
 
@@ -49,7 +49,7 @@ Block = Table | list[str]  # or lines of prose
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FormatFlags(Options):
     format: Format | None = None
-    """How to print it (default text)."""
+    """How to print the result (default text). CSV has one figure in each row."""
 
     json: bool = False
     """The same as --format json."""
@@ -66,7 +66,7 @@ class FormatFlags(Options):
 
 def show(
     format: Format,
-    result: Report | Comparison | RunTable,
+    result: Report | Comparison | ComparisonTable,
     blocks: Iterable[Block],
     rows: Iterable[Sequence[object]],
 ) -> None:

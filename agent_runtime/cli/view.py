@@ -34,7 +34,7 @@ class ViewFlags(Options):
     """The port on 127.0.0.1 (default: the first free one from 7878)."""
 
     open: Annotated[bool, Parameter(negative="--no-open")] = True
-    """Open the page in a browser, if this is a desktop's terminal."""
+    """Open the page in your browser. This happens only in a terminal on a desktop."""
 
 
 _DEFAULTS = ViewFlags()
@@ -44,7 +44,7 @@ def view(folders: list[Path], /, *, flags: ViewFlags = _DEFAULTS) -> None:
     """Read runs in a browser, also while they are going. It changes nothing.
 
     Args:
-        folders: Runs' folders, or a folder of runs.
+        folders: The folders of one or more runs, or a folder that holds runs.
     """
     catalog = RunCatalog(folders)
     with contextlib.suppress(KeyboardInterrupt):

@@ -19,18 +19,25 @@ Method = Literal["vote", "best"]
 
 
 class Choice(Struct, frozen=True, kw_only=True):
-    """The `score` of the rollout that is chosen among k: by a `vote`, or as the `best`.
-
-    `by` names what reads the answers or ranks the rollouts. `gain` is how much higher the score is
-    than that of one rollout of the same tasks. `left_out` scored rollouts had no verdict from `by`.
-    """
+    """What you would score by sampling k rollouts of each task and keeping one of them."""
 
     method: Method
+    """It is "vote" for `vote_by` and "best" for `best_by`."""
+
     by: str
+    """The scorer that read the answers, or the score that ranked the rollouts."""
+
     k: int
+    """The number of rollouts to choose among."""
+
     score: Estimate
+    """The mean score of the rollout that is kept."""
+
     gain: Estimate
+    """How much higher `score` is than the score of a single rollout of the same tasks."""
+
     left_out: int
+    """How many scored episodes were left out because `by` gave no verdict on them."""
 
 
 class Chooser(Struct, frozen=True):

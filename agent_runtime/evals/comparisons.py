@@ -37,76 +37,143 @@ from agent_runtime.support.options import one_or_several
 
 
 class Difference(Struct, frozen=True, kw_only=True):
-    """Both runs on the same tasks. `difference` is B minus A, and `p_value` tests if it is 0."""
+    """One score of two runs, on the same tasks."""
 
     a: Estimate
+    """The mean of run A."""
+
     b: Estimate
+    """The mean of run B."""
+
     difference: Estimate
+    """B minus A."""
+
     p_value: float | None
+    """The two-sided p-value for there being no difference. It is None if the difference is not 0
+    and has no interval.
+    """
 
 
 class GroupDifference(Struct, frozen=True, kw_only=True):
-    """The shared tasks whose `field` has this `value`.
-
-    `adjusted_p_value` is that of `scored`, after Holm's correction for the field's many groups.
-    """
+    """A comparison on the shared tasks that have one value of a field."""
 
     field: str
+    """The name that was given to `by`."""
+
     value: str
+    """The value of that field as text, or "(none)" where it has no value."""
+
     scored: Difference | None
+    """The comparison on the tasks that both runs scored, or None if there are none."""
+
     with_missing: Difference
-    adjusted_p_value: float | None = None
+    """The comparison when each episode without a score counts as `missing_as`."""
+
+    corrected_p_value: float | None = None
+    """The p-value of `scored`, with Holm's correction for the number of the field's groups."""
 
 
 class Flip(Struct, frozen=True, kw_only=True, gc=False):
-    """A task whose mean score is not the same in both runs."""
+    """A task whose mean score differs between two runs."""
 
     task: str
-    prompt: str  # its start
+    """The task's id."""
+
+    prompt: str
+    """The first 200 characters of its prompt in run A."""
+
     a: float
+    """Its mean score in run A."""
+
     b: float
+    """Its mean score in run B."""
 
 
 class ScoreComparison(Struct, frozen=True, kw_only=True):
-    """`scored` is on the tasks that both runs scored, and `with_missing` on all shared ones.
-
-    Each pair is A's and B's, and means what it does in a report. The largest changes come first.
-    """
+    """All that a comparison says about one score. Each tuple holds A's value and then B's."""
 
     scored: Difference | None
+    """The comparison on the tasks that both runs scored, or None if there are none."""
+
     with_missing: Difference
+    """The comparison on all shared tasks, when each episode without a score counts as `missing_as`.
+    """
+
     fallback: tuple[Estimate | None, Estimate | None]
+    """The mean of the episodes in which a fallback model wrote a turn, if there are any."""
+
     missing: tuple[int, int]
+    """How many episodes of the shared tasks have no score."""
+
     missing_as: float
+    """What a missing score counts as. It is 0, unless the score can be negative."""
+
     unreadable: tuple[int, int]
+    """How many answers the scorer could not read with confidence."""
+
     rose: list[Flip]
+    """The tasks that scored higher in B, the largest change first."""
+
     fell: list[Flip]
+    """The tasks that scored lower in B, the largest change first."""
+
     groups: list[GroupDifference]
+    """The breakdowns that `by` asked for."""
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    """Each pair is A's and B's. `measures` are means of the shared tasks' finished episodes.
+    """What `compare` returns, and what `agent-runtime compare A B --json` prints.
 
-    `unpaired` are the ids that stand for another task in each run, and so count as unshared.
+    Each tuple holds A's value and then B's.
     """
 
     runs: tuple[str, str]
+    """The runs' folders."""
+
     selection: SelectionSummary | None
+    """What `where` and `filter` removed, or None if neither was given."""
+
     models: tuple[list[str], list[str]]
+    """The models that each run asked."""
+
     shared_tasks: int
+    """How many tasks were paired."""
+
     unshared_tasks: tuple[int, int]
+    """How many tasks of each run were not paired."""
+
     unpaired: list[str]
+    """The ids that both runs have, but for different questions."""
+
     episodes: tuple[EpisodeCounts, EpisodeCounts]
+    """The counts of each run's episodes."""
+
     scores: dict[str, ScoreComparison]
+    """Each score that both runs have, by name."""
+
     measures: dict[str, tuple[float | None, float | None]]
+    """The mean turns, seconds, tokens, cost and calls of the shared tasks' finished episodes. The
+    names are those of `Report.measures`.
+    """
+
     config_changes: list[str]
+    """One line for each setting that differs between the runs."""
+
     notes: list[str]
+    """Sentences that say what the figures leave out, and why."""
+
     warnings: list[str]
+    """Sentences that say why the figures may not mean what you expect."""
 
 
 @with_keywords_of(CompareOptions)
 def compare(a: RunLike, b: RunLike, **options: Any) -> Comparison:
-    """Compares run B with run A on the tasks that they share, with the `CompareOptions`."""
+    """Compares run `b` with the baseline `a`, task by task, on the tasks that they share.
+
+    Each is a `Run` or its folder. It raises `UsageError` if the runs share no task, or if a score
+    was given by a built-in scorer whose rules have been corrected since. For more than two runs,
+    use `compare_many`.
+    """
     return compare_with(a, b, CompareOptions.read(options, "compare"))
 
 
@@ -135,6 +202,7 @@ def compare_with(
         lone = sorted({*names_a} ^ {*names_b})
         if lone and not options.score:
             warnings.append(f"only one of the runs has the score {', '.join(lone)}")
+        warnings += [each for name in names for each in scorer_warnings(name, [first, second])]
         values = [(Scores(first, name), Scores(second, name)) for name in names]
         with ThreadPoolExecutor(1) as pool:  # SQLite works there while the intervals are found
             pool.submit(lambda: [scores.remarks for both in values for scores in both])
@@ -188,8 +256,9 @@ def shared_tasks_by(
             continue
         if not field.planned:
             raise UsageError(
-                f"a comparison pairs tasks, so it is broken down by their fields, and {name!r} "
-                "belongs to one run's episodes. Use `report --by` on each run"
+                f"`compare --by` takes only fields of the tasks, and {name!r} describes how one "
+                "run's episodes went. Grouping by that would favour the other run. "
+                f"Use `report --by {name}` on each run"
             )
         places = {task[side]: place for place, task in enumerate(tasks)}
         groups = tasks_by(field, run.store, places)
@@ -205,6 +274,14 @@ def require_todays_rules(name: str, runs: Sequence[Outcomes]) -> None:
         raise UsageError(
             f"the score {name!r} is by rules that were corrected since. First run {commands}."
         )
+
+
+def scorer_warnings(name: str, runs: Sequence[Outcomes]) -> list[str]:
+    """A stricter judge would pass for a worse model. An import does not know its scorer."""
+    known = [scorer for run in runs if (scorer := run.scorers.get(name))]
+    if all(scorer == known[0] for scorer in known):
+        return []
+    return [f"the score {name!r} does not come from one scorer in all runs"]
 
 
 def _measures(
@@ -262,9 +339,9 @@ def _compared(
             found.append(
                 GroupDifference(field=field, value=value, scored=scored, with_missing=filled)
             )
-        adjusted = holm([group.scored.p_value if group.scored else None for group in found])
+        corrected = holm([group.scored.p_value if group.scored else None for group in found])
         return [
-            replace(group, adjusted_p_value=p) for group, p in zip(found, adjusted, strict=True)
+            replace(group, corrected_p_value=p) for group, p in zip(found, corrected, strict=True)
         ]
 
     scored, with_missing = differences(pairs)

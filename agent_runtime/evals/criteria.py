@@ -16,25 +16,42 @@ from agent_runtime.store import label_queries as queries
 
 
 class CriteriaGroup(Struct, frozen=True, kw_only=True):
-    """The score by one group's criteria alone, over the episodes that have such criteria."""
+    """The score that results from one group of criteria alone."""
 
     group: str
+    """The group's name."""
+
     episodes: int
+    """How many episodes have criteria of this group."""
+
     scored: Estimate
+    """The mean score of these episodes."""
 
 
 class CriterionRate(Struct, frozen=True, kw_only=True):
+    """How often one criterion was met."""
+
     criterion: str
+    """The criterion's text."""
+
     weight: float
+    """Its weight. A negative weight describes a fault."""
+
     episodes: int
+    """How many episodes were judged on it."""
+
     met: Estimate
+    """The share that met it, as a mean over tasks."""
 
 
 class CriteriaReport(Struct, frozen=True, kw_only=True):
-    """`criteria` are those that several tasks share, or all if the run has only one task."""
+    """The details of a score that is made of criteria."""
 
     groups: list[CriteriaGroup]
+    """The score in each group of criteria."""
+
     criteria: list[CriterionRate]
+    """The criteria that several tasks share, or all criteria if the run has only one task."""
 
 
 class _Group(NamedTuple):

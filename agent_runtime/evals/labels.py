@@ -19,62 +19,110 @@ from agent_runtime.store.label_queries import Labelled
 EXAMPLES = 3
 
 
-class Example(Struct, frozen=True, kw_only=True):
-    """The ids of an episode and its task, and the turns that show its label."""
+class LabelExample(Struct, frozen=True, kw_only=True):
+    """An episode that has a certain label."""
 
     episode: str
+    """The episode's id."""
+
     task: str
+    """The id of its task."""
+
     turns: list[int | str]
+    """The turns that the scorer cited. A turn of a sub-agent is written as "CALL_ID/NUMBER"."""
 
 
 class LabelCount(Struct, frozen=True, kw_only=True):
-    """`share` is of the episodes that have any label from this scorer."""
+    """How often one label was given."""
 
     label: str
+    """The label."""
+
     meaning: str
+    """The description that the judge had of it, or an empty text."""
+
     episodes: int
+    """How many episodes have it."""
+
     share: Estimate | None
-    examples: list[Example]
+    """Its share of the episodes that have any label from this scorer."""
+
+    examples: list[LabelExample]
+    """Up to three of the episodes, from different tasks where possible."""
 
 
-class Pair(Struct, frozen=True, kw_only=True):
-    """The `episodes` that are `known` to have one label, and were `given` this one."""
+class LabelPair(Struct, frozen=True, kw_only=True):
+    """The episodes that have one known label and one given label. It is a cell of a confusion
+    matrix.
+    """
 
     known: str
+    """The label in your file."""
+
     given: str
+    """The label that the scorer gave."""
+
     episodes: int
-    examples: list[Example]
+    """How many episodes have both."""
+
+    examples: list[LabelExample]
+    """Up to three of the episodes."""
 
 
 class Agreement(Struct, frozen=True, kw_only=True):
-    """Of the `compared` episodes, which have both labels, `agreed` have the same.
-
-    `unlabelled` more are known and have no label; the scorer failed on `errors` of those.
-    `baseline` is the share that always giving the commonest known label would reach.
-    `kappa` is Cohen's: 1 for full agreement, and 0 for no more than chance gives.
-    """
+    """How well a scorer's labels agree with the file that was given as `known_labels`."""
 
     compared: int
+    """How many episodes have both a known label and a given label."""
+
     agreed: int
+    """How many of the compared episodes have the same label in both."""
+
     share: Estimate | None
+    """The share that agreed, or None if nothing was compared."""
+
     baseline: float | None
+    """The share that always giving the commonest known label would reach."""
+
     kappa: float | None
+    """Cohen's kappa. It is 1 for full agreement, and 0 for no more than chance gives."""
+
     unlabelled: int
+    """How many episodes have a known label and were given none."""
+
     errors: int
-    pairs: list[Pair]
+    """How many of the unlabelled episodes the scorer failed on."""
+
+    pairs: list[LabelPair]
+    """Each combination of a known and a given label, the commonest first."""
+
     warnings: list[str]
+    """Sentences about the file, such as on rows that name no episode of the run."""
 
 
 class LabelReport(Struct, frozen=True, kw_only=True):
-    """Of the `finished` episodes, `labelled` have a label, and on `errors` the scorer failed."""
+    """All that a report says about the labels of one scorer."""
 
     finished: int
+    """How many finished episodes the report is about."""
+
     labelled: int
+    """How many of the finished episodes have a label."""
+
     errors: int
+    """How many of the finished episodes the scorer failed on."""
+
     first_error: str | None
+    """The scorer's first error message, if it failed."""
+
     cost: float | None
+    """What the labelling cost in dollars, or None if that is unknown."""
+
     counts: list[LabelCount]
+    """Each label, the commonest first."""
+
     agreement: Agreement | None
+    """The agreement with `known_labels`, or None without that option."""
 
 
 def label_reports(
@@ -128,7 +176,7 @@ def _label_report(outcomes: Outcomes, name: str, known: KnownLabels | None) -> L
     )
 
 
-def _examples(rows: Sequence[Labelled]) -> list[Example]:
+def _examples(rows: Sequence[Labelled]) -> list[LabelExample]:
     """From different tasks, where there are enough."""
     seen: Counter[str] = Counter()
     ranks = {}
@@ -136,7 +184,7 @@ def _examples(rows: Sequence[Labelled]) -> list[Example]:
         ranks[row.number] = seen[row.task_id]
         seen[row.task_id] += 1
     chosen = sorted(rows, key=lambda row: ranks[row.number])[:EXAMPLES]
-    return [Example(episode=row.id, task=row.task_id, turns=row.turns) for row in chosen]
+    return [LabelExample(episode=row.id, task=row.task_id, turns=row.turns) for row in chosen]
 
 
 def _never_given(known: Mapping[int, str], listed: Mapping[str, str]) -> list[str]:
@@ -177,7 +225,9 @@ def _agreement(
         unlabelled=len(known.keys() & outcomes.own_episodes.keys()) - compared,
         errors=sum(row.number in known for row in rows if row.error),
         pairs=[
-            Pair(known=pair[0], given=pair[1], episodes=len(members), examples=_examples(members))
+            LabelPair(
+                known=pair[0], given=pair[1], episodes=len(members), examples=_examples(members)
+            )
             for pair, members in sorted(pairs.items(), key=lambda item: (-len(item[1]), item[0]))
         ],
         warnings=warnings,

@@ -13,6 +13,7 @@ from agent_runtime.evals.comparisons import (
     PairedTest,
     narrow_all,
     require_todays_rules,
+    scorer_warnings,
     shared_tasks_by,
 )
 from agent_runtime.evals.options import CompareOptions, chosen
@@ -40,78 +41,122 @@ MAX_RUNS = 100
 _Task = tuple[int, ...]  # its number in each run
 
 
-class Column(Struct, frozen=True, kw_only=True):
-    """One run. `settings` are those that differ among the runs, and `name` is made from them.
-
-    `measures` are means of the shared tasks' finished episodes.
-    """
+class RunColumn(Struct, frozen=True, kw_only=True):
+    """One run in a `ComparisonTable`."""
 
     name: str
+    """A name made of the settings that tell this run from the others, such as "temperature=0.7"."""
+
     run: str
+    """The run's folder."""
+
     settings: Json
+    """This run's value of every setting that differs among the runs, in full."""
+
     episodes: EpisodeCounts
+    """The counts of its episodes."""
+
     unshared_tasks: int
+    """How many of its tasks are not in every run."""
+
     measures: dict[str, float]
+    """The mean turns, seconds, tokens, cost and calls of the shared tasks' finished episodes."""
 
 
 class Row(Struct, frozen=True, kw_only=True):
-    """A mean for each column, or None where that run has no such score.
-
-    `scored` is on the tasks that every run with the score has scored, and `with_missing` on all.
-    """
+    """A mean for each column, or None where that run has no such score."""
 
     scored: list[Estimate | None]
+    """Each run's mean on the tasks that all runs scored. It is None for a run without this score.
+    """
+
     with_missing: list[Estimate | None]
+    """Each run's mean on all shared tasks, when a missing score counts as `missing_as`."""
 
 
 class GroupRow(Row, frozen=True, kw_only=True):
-    """The same for the tasks whose `field` has this `value`."""
+    """One score of every run, on the tasks that have one value of a field."""
 
     field: str
+    """The name that was given to `by`."""
+
     value: str
+    """The value of that field as text, or "(none)" where it has no value."""
 
 
 class PairTest(Struct, frozen=True, kw_only=True):
-    """Column `b` minus column `a`. Only `adjusted_p_value` allows for the number of pairs."""
+    """The paired test of two runs in a `ComparisonTable`."""
 
     a: str
+    """The name of one column."""
+
     b: str
+    """The name of the other column."""
+
     difference: Estimate
+    """`b` minus `a`. Its interval is not corrected for the number of pairs."""
+
     p_value: float | None
-    adjusted_p_value: float | None
+    """The two-sided p-value, as if this were the only pair."""
+
+    corrected_p_value: float | None
+    """The p-value with Holm's correction for the number of this score's pairs."""
 
 
 class ScoreRows(Row, frozen=True, kw_only=True):
-    """`missing` counts each run's episodes without a score. `pairs` use the tasks of `scored`."""
+    """One score in a `ComparisonTable`. Lists of means and counts have an item for each column."""
 
     missing: list[int]
+    """How many episodes of the shared tasks have no score, in each run."""
+
     missing_as: float
+    """What a missing score counts as. It is 0, unless the score can be negative."""
+
     groups: list[GroupRow]
+    """The breakdowns that `by` asked for."""
+
     pairs: list[PairTest]
+    """A test of every two runs, on the tasks of `scored`."""
 
 
-class RunTable(Struct, frozen=True, kw_only=True):
-    """Runs side by side. `correction` names the method behind each score's adjusted p-values."""
+class ComparisonTable(Struct, frozen=True, kw_only=True):
+    """What `compare_many` returns, and what `agent-runtime compare FOLDER --json` prints."""
 
-    columns: list[Column]
+    columns: list[RunColumn]
+    """The runs, in order."""
+
     selection: SelectionSummary | None
+    """What `where` and `filter` removed, or None if neither was given."""
+
     shared_tasks: int
+    """How many tasks all the runs have."""
+
     scores: dict[str, ScoreRows]
+    """Each score that any of the runs has, by name."""
+
     correction: str
+    """The method that corrects the p-values, which is "holm"."""
+
     notes: list[str]
+    """Sentences that say what the figures leave out, and why."""
+
     warnings: list[str]
+    """Sentences that say why the figures may not mean what you expect."""
 
 
 @with_keywords_of(CompareOptions)
-def compare_runs(runs: RunLike | Iterable[RunLike], **options: Any) -> RunTable:
-    """Sets the runs in a folder, or those in a list, side by side, and tests every pair.
+def compare_many(runs: RunLike | Iterable[RunLike], **options: Any) -> ComparisonTable:
+    """Sets up to 100 runs side by side, on the tasks that they all have, and tests every pair.
 
-    It takes the options of `compare`.
+    `runs` is a folder of runs, or a list of runs or their folders. It raises `UsageError` if there
+    is only one run, or if no task is in all of them.
     """
-    return compare_runs_with(runs, CompareOptions.read(options, "compare_runs"))
+    return compare_many_with(runs, CompareOptions.read(options, "compare_many"))
 
 
-def compare_runs_with(given: RunLike | Iterable[RunLike], options: CompareOptions) -> RunTable:
+def compare_many_with(
+    given: RunLike | Iterable[RunLike], options: CompareOptions
+) -> ComparisonTable:
     with outcomes_of_all(_folders(given)) as runs:
         warnings = [warning for run in runs for warning in run.warnings()]
         selection = narrow_all(runs, options)
@@ -127,7 +172,7 @@ def compare_runs_with(given: RunLike | Iterable[RunLike], options: CompareOption
             score = _Score(name, runs)
             scores[name] = score.rows(tasks, groups, [column.name for column in columns])
             warnings += score.warnings()
-        return RunTable(
+        return ComparisonTable(
             columns=columns,
             selection=selection,
             shared_tasks=len(tasks),
@@ -159,13 +204,13 @@ def _folders(given: RunLike | Iterable[RunLike]) -> list[Path]:
     return folders
 
 
-def _columns(runs: Sequence[Outcomes], tasks: list[_Task]) -> list[Column]:
+def _columns(runs: Sequence[Outcomes], tasks: list[_Task]) -> list[RunColumn]:
     settings = differing_settings(runs)
     names = name_parts(settings, [run.folder for run in runs])
     columns = []
     for side, run in enumerate(runs):
         columns.append(
-            Column(
+            RunColumn(
                 name=", ".join(names[side]),
                 run=run.folder,
                 settings=settings[side],
@@ -215,11 +260,7 @@ class _Score:
             for side, run in enumerate(self._runs)
             if side not in self._sides
         ]
-        scorers = [self._runs[side].scorers.get(self._name) for side in self._sides]
-        known = [scorer for scorer in scorers if scorer]
-        if any(scorer != known[0] for scorer in known):
-            warnings.append(f"the score {self._name!r} does not come from one scorer in all runs")
-        return warnings
+        return warnings + scorer_warnings(self._name, [self._runs[side] for side in self._sides])
 
     def _group(self, field: str, value: str, tasks: list[_Task]) -> GroupRow:
         return GroupRow(
@@ -253,14 +294,14 @@ class _Score:
         tests = [
             PairedTest(self._bounds, own_intervals=False).of(values[a], values[b]) for a, b in pairs
         ]
-        adjusted = holm([test.p_value for test in tests])
+        corrected = holm([test.p_value for test in tests])
         return [
             PairTest(
                 a=names[a],
                 b=names[b],
                 difference=test.difference,
                 p_value=test.p_value,
-                adjusted_p_value=p,
+                corrected_p_value=p,
             )
-            for (a, b), test, p in zip(pairs, tests, adjusted, strict=True)
+            for (a, b), test, p in zip(pairs, tests, corrected, strict=True)
         ]

@@ -28,34 +28,48 @@ Names = Annotated[Sequence[str] | str | None, _several(str)]
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SharedOptions(SelectionOptions):
     score: Names = None
-    """Only these scores. The flag is repeatable."""
+    """Show only the score with this name. You can give several. By default all scores are shown."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ReportOptions(SharedOptions):
     by: Names = None
-    """Break the scores down by a task's field, label.NAME or stop_reason. Repeatable."""
+    """Break the scores down by a field of the tasks, such as `subject` or `source.split`. You can
+    also group episodes by `label.NAME`, `stop_reason`, `status`, `tool`, `model` or
+    `metadata.FIELD`. You can give several.
+    """
 
     k: Annotated[Sequence[int] | int | None, _several(Count)] = None
-    """The k of pass@k, pass^k, votes and best of k (default 1, 2, 4… and all). Repeatable."""
+    """The number of rollouts for pass@k, pass^k, votes and best of k. You can give several. The
+    default is 1, 2, 4 and so on, up to the number of rollouts of a task.
+    """
 
     min_score: BoundsOption = None
-    """What passes for pass@k: one number for every score (default 1), or NAME=NUMBER for each."""
+    """The lowest score that passes, for pass@k and pass^k (default 1). Give one number for all
+    scores, or a number for each name: `NAME=NUMBER` as a flag, a dict in Python. A score outside 0
+    to 1 gets pass rates only with this option.
+    """
 
     vote_by: Names = None
-    """Also score a majority vote of k rollouts, on the answers as this scorer reads them."""
+    """Also report the score of a majority vote among k rollouts. Name the scorer that reads the
+    answers, such as `numeric`. You can give several.
+    """
 
     best_by: Names = None
-    """Also score the rollout that this score ranks highest among k."""
+    """Also report the score of the best of k rollouts. Name the score that ranks them. You can give
+    several.
+    """
 
     known_labels: PathOption | None = None
-    """A file with the columns episode and label, to measure how well the labels agree with it."""
+    """A file of labels that you trust, with the columns `episode` and `label`. The report then says
+    how well the run's labels agree with them.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class CompareOptions(SharedOptions):
     by: Names = None
-    """Break the scores down by these fields of the tasks. The flag is repeatable."""
+    """Repeat the comparison for each value of a field of the tasks. You can give several."""
 
     reworded: bool = False
     """Pair tasks that have the same id and target, however much their prompts differ."""

@@ -34,21 +34,34 @@ NEEDS_WHOLE_TASKS = (
 
 
 class EpisodeCounts(Struct, frozen=True, kw_only=True):
-    """Episodes by status. `not_begun` are those that the last batch wanted and has not reached.
-
-    `fallback` counts those of the finished ones in which a fallback model wrote a turn, and
-    `with_provider` those of the running ones that wait for a provider's batch job.
-    """
+    """How many episodes have each status."""
 
     total: int
+    """All episodes, including those that have not begun."""
+
     completed: int
+    """The episodes that ended normally."""
+
     limit: int
+    """The episodes that ended at a limit."""
+
     failed: int
+    """The episodes that failed. Running the batch again continues them."""
+
     running: int
+    """The episodes that are running or were interrupted."""
+
     not_begun: int
+    """The episodes that the last batch planned and has not reached."""
+
     fallback: int = 0
+    """How many of the finished episodes have a turn that a fallback model wrote."""
+
     waiting: int = 0
+    """The episodes that wait for an approval, or for a result from their caller."""
+
     with_provider: int = 0
+    """How many of the `running` episodes wait for a provider's batch job."""
 
 
 class Outcomes:

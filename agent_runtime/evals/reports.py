@@ -41,94 +41,189 @@ from agent_runtime.support.options import one_or_several
 
 
 class PassRate(Struct, frozen=True, kw_only=True):
-    """pass@k and pass^k, over the tasks that have k scored rollouts or more."""
+    """pass@k and pass^k, over the tasks that have at least k scored rollouts."""
 
     k: int
+    """The number of rollouts."""
+
     any: Estimate
+    """pass@k, the chance that at least one of k rollouts passes."""
+
     all: Estimate
+    """pass^k, the chance that all k rollouts pass."""
 
 
 class Group(Struct, frozen=True, kw_only=True):
-    """The `episodes` for which, or for whose tasks, `field` has this `value`."""
+    """A score on the tasks or episodes that have one value of a field."""
 
     field: str
+    """The name that was given to `by`."""
+
     value: str
+    """The value of that field as text, or "(none)" where it has no value."""
+
     episodes: int
+    """How many episodes the group has, with or without a score."""
+
     scored: Estimate | None
+    """The mean of the episodes that have a score, or None if none has."""
+
     with_missing: Estimate
+    """The mean when each episode without a score counts as `missing_as`."""
 
 
 class ScoreReport(Struct, frozen=True, kw_only=True):
-    """`scored` leaves out the `missing` episodes, and `with_missing` counts each as `missing_as`.
-
-    An episode in which a fallback wrote a turn is missing, and `fallback` is the score of those.
-    Of the other missing ones, `unscored` did finish; on `errors` of those the scorer failed.
-    `unreadable` counts the answers that the scorer could not read with confidence.
-    If the scorer's rules were corrected since, `renewal` names the command that scores it again.
-    In a report on a selection, `whole_run` is what `scored` would be without it.
-    """
+    """All that a report says about one score. An estimate is None if no episode counts for it."""
 
     scored: Estimate | None
+    """The mean of the episodes that have the score."""
+
     with_missing: Estimate | None
+    """The mean when each episode without the score counts as `missing_as`."""
+
     fallback: Estimate | None
+    """The mean of the episodes in which a fallback model wrote a turn. They count as missing in the
+    other means.
+    """
+
     missing: int
+    """How many episodes have no score that counts, for whatever reason."""
+
     missing_as: float
+    """What a missing score counts as. It is 0, unless the score can be negative."""
+
     unscored: int
+    """How many of the missing episodes finished without a fallback model."""
+
     errors: int
+    """How many of the unscored episodes the scorer failed on."""
+
     unreadable: int
+    """How many answers the scorer could not read with confidence."""
+
     first_error: str | None
+    """The scorer's first error message, if it failed."""
+
     renewal: str | None
+    """The command that scores the run again, if the scorer's rules were corrected after it gave
+    this score. Otherwise it is None.
+    """
+
     cost: float | None
+    """What the scoring cost in dollars, or None if that is unknown."""
+
     pass_rates: list[PassRate]
+    """pass@k and pass^k for each k."""
+
     groups: list[Group]
+    """The breakdowns that `by` asked for. A run of several models is also broken down by model."""
+
     choices: list[Choice] = []
+    """The results of `vote_by` and `best_by`, for each k."""
+
     whole_run: Estimate | None = None
+    """In a report on a selection, what `scored` is for the whole run. Otherwise it is None."""
 
 
 class Spread(Struct, frozen=True, kw_only=True):
-    """A measure over the finished `episodes` for which it is known."""
+    """How a measure, such as turns or cost, is spread over the finished episodes."""
 
     episodes: int
+    """How many finished episodes the measure is known for."""
+
     mean: float
+    """The mean over these episodes."""
+
     median: float
+    """The middle value."""
+
     p95: float
+    """The 95th percentile."""
+
     max: float
+    """The highest value."""
+
     total: float
+    """The sum."""
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """`episodes` are all that the run has, and `sample` those that its scores are about.
+    """What `report` returns, and what `agent-runtime report --json` prints.
 
-    `usage` and `measures` are the agent's, without scoring, and `user_usage` is what playing the
-    user took. `stop_reasons` and `tools_called` count episodes. `replaced_models` wrote episodes
-    before the run was resumed with another model. `altered_params` were not sent as given.
-    With a `selection`, all figures are those of the selected episodes.
+    It and its parts are frozen msgspec structs. With `where` or `filter`, every figure is about the
+    selected episodes.
     """
 
     run: str
+    """The run's folder."""
+
     selection: SelectionSummary | None
+    """What `where` and `filter` removed, or None if neither was given."""
+
     models: list[str]
+    """The models that were asked, the commonest first."""
+
     replaced_models: list[str]
+    """The models that wrote episodes before the run was resumed with another model."""
+
     altered_params: list[str]
+    """One sentence for each sampling parameter that was not sent as it was given."""
+
     tasks: int
+    """How many tasks the scores are about."""
+
     episodes: EpisodeCounts
+    """The counts of all the run's episodes."""
+
     sample: EpisodeCounts
+    """The counts of the episodes that the scores are about. They leave out a fork's copies, and the
+    rollouts that were sampled only because earlier ones did not pass.
+    """
+
     scores: dict[str, ScoreReport]
+    """Each score, by name."""
+
     labels: dict[str, LabelReport]
+    """The counts of labels, by the name of the score that gave them."""
+
     criteria: dict[str, CriteriaReport]
+    """The results for single criteria and their groups, by the name of the score."""
+
     measures: dict[str, Spread]
+    """The spread of `turns`, `seconds`, `input_tokens`, `output_tokens`, `cost`, `tool_calls` and
+    `tool_errors`. A measure that is never known is left out.
+    """
+
     usage: Usage
+    """The tokens and cost of the agent and its sub-agents, in all episodes, without scoring."""
+
     user_usage: Usage
-    estimated_costs: int  # how many episodes' cost is partly a guess
+    """The tokens and cost of a simulated user."""
+
+    estimated_costs: int
+    """How many episodes have a cost that is only an estimate."""
+
     stop_reasons: dict[str, int]
+    """How many episodes have each stop reason."""
+
     tools_called: dict[str, int]
+    """How many episodes called each tool."""
+
     notes: list[str]
+    """Sentences that say what the figures leave out, and why."""
+
     warnings: list[str]
+    """Sentences that say why the figures may not mean what you expect."""
 
 
 @with_keywords_of(ReportOptions)
 def report(run: RunLike, **options: Any) -> Report:
-    """Summarises a stored run, which may still be going. `ReportOptions` lists the options."""
+    """Summarises a stored run: its scores with 95% intervals, its labels, and what it used.
+
+    `run` is a `Run` or its folder, and may still be going. No model is asked. It raises
+    `UsageError` if the folder holds no run, or if an option names a score or a field that the run
+    lacks.
+    """
     return report_with(run, ReportOptions.read(options, "report"))
 
 

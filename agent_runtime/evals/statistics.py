@@ -34,12 +34,21 @@ class _Counts(NamedTuple):
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
-    """A mean over tasks, with its 95% interval. Unbounded values that are all alike give none."""
+    """A mean over tasks, with its 95% interval."""
 
     mean: float
+    """The mean, in which each task weighs the same."""
+
     low: float | None
+    """The lower end of the interval. It is None if the score has no known bounds and all of its
+    values are the same.
+    """
+
     high: float | None
+    """The upper end of the interval, or None if `low` is None."""
+
     tasks: int
+    """How many tasks the mean is over."""
 
 
 def rounded(value: float) -> float:
@@ -92,12 +101,12 @@ def p_value(differences: Collection[float], bounds: Bounds | None) -> float | No
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
     """Holm's correction. Of the results under 0.05, any is false with a chance of 5% at most."""
     tests = sorted((p, place) for place, p in enumerate(p_values) if p is not None)
-    adjusted: list[float | None] = [None] * len(p_values)
+    corrected: list[float | None] = [None] * len(p_values)
     highest = 0.0
     for rank, (p, place) in enumerate(tests):
         highest = max(highest, min(1.0, p * (len(tests) - rank)))
-        adjusted[place] = rounded(highest)
-    return adjusted
+        corrected[place] = rounded(highest)
+    return corrected
 
 
 def usual_ks(rollouts: int) -> set[int]:

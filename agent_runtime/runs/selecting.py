@@ -42,9 +42,10 @@ class Selection:
 def select(runs: RunLike | Iterable[RunLike], **options: Any) -> Selection:
     """Finds the episodes of one or several runs that meet every condition and pass every filter.
 
-    Iterate over the result to read the episodes one at a time, as in
-    `for episode in select("runs/a", where="score < 1")`. Its `summary` then says what each
-    condition removed. Raises `UsageError` for a condition that cannot be read or is misspelt.
+    Iterate over the result to read the episodes one at a time, as in `for episode in
+    select("runs/a", where="score < 1")`. Afterwards, the result's `summary` is a `SelectionSummary`
+    of what each condition removed. It raises `UsageError` for a condition that cannot be read or is
+    misspelt.
     """
     folders = [folder.absolute() for folder in folders_of(runs)]
     return Selection(folders, SelectionOptions.read(options, "select"))

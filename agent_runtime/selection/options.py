@@ -29,9 +29,13 @@ def _conditions(given: object, name: str) -> list[str]:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SelectionOptions(Options):
     where: Annotated[Sequence[str] | str | None, ReadWith(_conditions)] = None
-    """Only episodes that meet a condition, as in 'score < 1' or 'task.level = 3'. Repeatable."""
+    """Use only the episodes that meet a condition, such as `score < 1` or `task.level = hard`. If
+    you give several, all must hold.
+    """
 
     filter: Annotated[
         Sequence[Filter] | Filter | None, ReadWith(lambda given, _: one_or_several(given))
     ] = None
-    """Only episodes for which a function, given as FILE.py:FUNCTION, returns True. Repeatable."""
+    """Use only the episodes for which a function returns True. Name it as `FILE.py:FUNCTION`, or
+    pass the function in Python. If you give several, all must return True.
+    """

@@ -21,28 +21,40 @@ EXAMPLES = 3
 
 
 class Removed(Struct, kw_only=True):
-    """The `episodes` for which the condition or function `by` was the first that they failed.
-
-    `without_value` of them failed because they lack the field. `examples` are the first few ids.
-    """
+    """What one condition or filter removed. An episode counts under the first that it fails."""
 
     by: str
+    """The text of the condition, or the name of the filter."""
+
     episodes: int = 0
+    """How many episodes it removed."""
+
     without_value: int = 0
+    """How many of these episodes were removed because they have no value for the field."""
+
     examples: list[str] = []  # msgspec makes a new one each time
+    """The ids of the first three of these episodes."""
 
 
 class SelectionSummary(Struct, frozen=True, kw_only=True):
-    """Of the episodes `seen`, a selection `kept` some and `removed` the rest.
-
-    It is `by_outcome` if it looked at how episodes went, and not only at what they were given.
-    """
+    """How many episodes `where` and `filter` kept, and what removed the others."""
 
     conditions: list[str]
+    """The text of each condition, and then the name of each filter."""
+
     by_outcome: bool
+    """Whether the selection can depend on how the episodes went. A mean of such a selection is not
+    the run's score.
+    """
+
     seen: int
+    """How many episodes were tested."""
+
     kept: int
+    """How many episodes were selected."""
+
     removed: list[Removed]
+    """What each condition and filter removed, in the order of `conditions`."""
 
 
 class Selector:

@@ -80,7 +80,10 @@ def test_what_differs_is_shown(tmp_path):
         'scorers.judge.model: "small" -> "large"',
         'scorers.judge.rubric: "Be kind." -> "Be harsh."',
     ]
-    assert found.warnings == ["only one of the runs has the score harsh, kind"]
+    assert found.warnings == [
+        "only one of the runs has the score harsh, kind",
+        "the score 'judge' does not come from one scorer in all runs",
+    ]
     assert found.scores["judge"].scored is None
     assert found.warnings[0] in cli("compare", *folders)[1]
     assert found.warnings[0] in cli("compare", *folders, "--format", "csv")[2]

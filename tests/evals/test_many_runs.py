@@ -4,7 +4,7 @@ import json
 import pytest
 
 from agent_runtime import UsageError
-from agent_runtime.evals import compare, compare_runs
+from agent_runtime.evals import compare, compare_many
 from agent_runtime.evals.statistics import holm
 from tests.support.scored_runs import HOSTILE, cli, markdown_texts, stored
 
@@ -17,7 +17,7 @@ def solving(folder, solved, changes=None, **config):
 
 
 def names(folder):
-    return [column.name for column in compare_runs(folder).columns]
+    return [column.name for column in compare_many(folder).columns]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_a_folder_is_one_table_with_corrected_pairs(sweep):
         "model=small, temperature=1",
         "model=large, temperature=0",
     ]
-    score = compare_runs(sweep, by="half").scores["exact"]
+    score = compare_many(sweep, by="half").scores["exact"]
     assert [each.mean for each in score.scored] == [0.1, 0.4, 0.9]
     assert [[each.mean for each in group.scored] for group in score.groups] == [
         [0.2, 0.8, 1],
@@ -49,7 +49,7 @@ def test_a_folder_is_one_table_with_corrected_pairs(sweep):
     ]
     # McNemar's exact test of 6, 16 and 10 flips one way.
     assert [pair.p_value for pair in score.pairs] == pytest.approx([2**-5, 2**-15, 2**-9])
-    adjusted = [pair.adjusted_p_value for pair in score.pairs]
+    adjusted = [pair.corrected_p_value for pair in score.pairs]
     assert adjusted == pytest.approx([2**-5, 3 * 2**-15, 2 * 2**-9])
     two = compare(sweep / "r1", sweep / "r2").scores["exact"]
     assert score.pairs[0].difference == two.scored.difference
@@ -72,7 +72,7 @@ def test_all_means_are_of_the_same_tasks(tmp_path):
     solving(tmp_path / "a", 10, {"extra": [1]})
     solving(tmp_path / "b", 10, {"t0": ["failed"]})
     stored(tmp_path / "c", {f"t{n}": [None] for n in range(20)}, fields={"t19": {"prompt": "Else"}})
-    table = compare_runs(tmp_path)
+    table = compare_many(tmp_path)
     score = table.scores["exact"]
     assert [column.name for column in table.columns] == ["a", "b", "c"]
     assert [column.unshared_tasks for column in table.columns] == [2, 1, 1]
@@ -106,15 +106,15 @@ def test_what_cannot_be_compared(sweep):
         ([sweep, sweep / "r1"], "named twice"),
     ]:
         with pytest.raises(UsageError, match=problem):
-            compare_runs(runs)
-    with pytest.raises(UsageError, match="Use `report --by`"):
-        compare_runs(sweep, by="stop_reason")
+            compare_many(runs)
+    with pytest.raises(UsageError, match="Use `report --by stop_reason`"):
+        compare_many(sweep, by="stop_reason")
 
 
 def test_two_runs_by_a_field_and_on_a_selection(sweep):
     first, second = compare(sweep / "r1", sweep / "r10", by="half").scores["exact"].groups
     assert (first.value, first.scored.difference.mean, second.scored.b.mean) == ("0", 0.8, 0.8)
-    assert first.adjusted_p_value == pytest.approx(2 * 2**-7)
+    assert first.corrected_p_value == pytest.approx(2 * 2**-7)
     part = compare(sweep / "r1", sweep / "r10", where="task.half = 0")
     assert part.scores["exact"].scored == first.scored
     assert (part.selection.kept, part.warnings) == (20, [])
