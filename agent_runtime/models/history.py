@@ -14,6 +14,7 @@ from agent_runtime.messages import Message
 from agent_runtime.models.prompt_cache import Prefixes, opening_length, parts_to_mark
 from agent_runtime.models.request_template import RequestTemplate
 from agent_runtime.models.shared_start import shared_start
+from agent_runtime.models.transports.base import Body, PiecedBody
 from agent_runtime.protocols.base import BRIDGE, client_origin
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class _Bookmark(NamedTuple):
     """A history's state just before a reply was added, to which it can go back."""
 
     messages: int
+    pieces: int
     size: int
     checksum: int
     chars: int
@@ -61,15 +63,12 @@ class History:
         self._messages: list[Message] = []
         self._renamed_ids: dict[str | None, str] = {}  # of the last turn's calls
         self._last_role = ""
-        self._head = b""
-        self._body = bytearray(_END)
-        self._pieces: list[bytes] = []  # encoded, but not yet in the body
-        self._size = 0  # of all that is encoded, without the head and the end
+        self._pieces: list[bytes] = []  # all of the body but its head and its end
+        self._size = 0  # of those
         self._checksum = 0  # of the same
         self._bookmarks: list[_Bookmark] = []
         self._separator = b""
-        self._end = _END  # as the body has it
-        self._next_end = _END
+        self._end = _END
         self._prefixes: Prefixes | None = None  # while the opening is being encoded
         self._marked_parts: dict[int, int] = {}  # by the place of their message
         self._opening_length = 0
@@ -110,36 +109,26 @@ class History:
         self.new_prefixes = prefixes.digests
         self._prefixes = None
 
-    def body(self, head: bytes) -> bytes | bytearray:
-        """The whole request. It grows in place, so it is good only until the next call."""
-        if head is not self._head:
-            self._body = bytearray(head) + self._body[len(self._head) :]
-            self._head = head
-        self._replace_from(-len(self._end), b"".join((*self._pieces, self._next_end)))
-        self._pieces = []
-        self._end = self._next_end
-        return self._body
+    def body(self, head: bytes) -> Body:
+        """The whole request."""
+        size = len(head) + self._size + len(self._end)
+        return PiecedBody(head, self._pieces, len(self._pieces), self._end, size)
 
     def checksum(self, template: RequestTemplate) -> int:
         """Stands for the body with that template's head, and costs nothing for its old bytes."""
-        return zlib.crc32(self._next_end, self._checksum) ^ template.checksum
-
-    def _replace_from(self, start: int, tail: bytes) -> None:
-        try:
-            self._body[start:] = tail
-        except BufferError:  # an abandoned request is still being sent from it
-            self._body = self._body[:start] + tail
+        return zlib.crc32(self._end, self._checksum) ^ template.checksum
 
     def _bookmark(self, position: int) -> _Bookmark:
         return _Bookmark(
             messages=position,
+            pieces=len(self._pieces),
             size=self._size,
             checksum=self._checksum,
             chars=self.chars,
             call_ids=len(self.call_ids),
             last_role=self._last_role,
             separator=self._separator,
-            end=self._next_end,
+            end=self._end,
             origin=self.origin,
             digest=self._digest and self._digest.copy(),
         )
@@ -153,9 +142,8 @@ class History:
             self._start_again(messages)
             return
         mark = self._bookmarks.pop()
-        self.body(self._head)  # which takes in the pieces
-        self._replace_from(len(self._head) + mark.size, mark.end)
-        self._end = self._next_end = mark.end
+        self._pieces = self._pieces[: mark.pieces]  # an earlier body still needs the old list
+        self._end = mark.end
         self._size = mark.size
         self._checksum = mark.checksum
         del self._messages[mark.messages :]
@@ -243,7 +231,7 @@ class History:
     def _note_session(self, reply: Message) -> None:
         fields = self._template.codec.session_fields(reply)
         if fields is not None:
-            self._next_end = b"]," + _encode(fields)[1:] if fields else _END
+            self._end = b"]," + _encode(fields)[1:] if fields else _END
 
     def _without_foreign_data(self, message: Message) -> Message:
         native = message.native

@@ -78,7 +78,8 @@ class PreviewedPrompt:
 
     @functools.cached_property
     def sent(self) -> Any:
-        return msgspec.json.decode(self._history.body(b"{"))[self._template.codec.history_key]
+        body = bytes(self._history.body(b"{"))
+        return msgspec.json.decode(body)[self._template.codec.history_key]
 
     def reader_at(self, text: str, length: int) -> "PreviewedPrompt":
         """Reads replies as a request with these tools would, whose prompt is `text[:length]`."""

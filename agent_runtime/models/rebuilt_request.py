@@ -50,7 +50,8 @@ async def rebuilt_request(turn: Turn, shown: Sequence[Message]) -> RebuiltReques
         raise NotRebuilt(f"the request cannot be built here: {error}") from None
     if history.checksum(template) != turn.body_checksum:
         raise NotRebuilt(_DIFFERENT)
-    body = msgspec.json.decode(template.request(settings.endpoints[0], history.body).body)
+    request = template.request(settings.endpoints[0], history.body)
+    body = msgspec.json.decode(bytes(request.body))
     codec = template.codec
     return RebuiltRequest(body, codec.history_key, codec.system_key, template.warnings)
 

@@ -16,7 +16,7 @@ from agent_runtime.models.params import Params
 from agent_runtime.models.profiles import split_name
 from agent_runtime.models.settings import ModelSettings
 from agent_runtime.models.tool_lists import provider_tool_fields, with_extra_tools
-from agent_runtime.models.transports.base import Request
+from agent_runtime.models.transports.base import Body, Request
 from agent_runtime.protocols import CODECS
 from agent_runtime.support.masking import masked_fields
 from agent_runtime.support.options import merge, suggestion, without_none
@@ -127,7 +127,7 @@ class RequestTemplate:
     def request(
         self,
         endpoint: Endpoint,
-        body_after: Callable[[bytes], bytes | bytearray],
+        body_after: Callable[[bytes], Body],
         messages: Sequence[Message] = (),
     ) -> Request:
         """The request to one replica. `body_after` completes a head with the history."""

@@ -388,9 +388,9 @@ def test_a_request_that_is_still_being_sent_is_not_changed_by_the_next():
     templates = model.live.service.templates
     history = templates.new_history(templates.get(TurnRequest((), {})))
     history.update(messages[:1])
-    sending = memoryview(history.body(b'{"model":"x",'))
+    sending = history.body(b'{"model":"x",')
     history.update(messages)
-    bodies = [bytes(history.body(head)) for head in (history._head, b'{"model":"other",')]
+    bodies = [bytes(history.body(head)) for head in (b'{"model":"x",', b'{"model":"other",')]
     assert [
         (body["model"], len(body["messages"]))
         for body in map(json.loads, [bytes(sending), *bodies])

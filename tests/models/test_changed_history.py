@@ -39,7 +39,9 @@ def new_turn(chance, history):
 
 
 def state_of(history):
-    return bytes(history.body(HEAD)), history.chars, history.origin, list(history.call_ids)
+    body = history.body(HEAD)
+    assert len(body) == len(bytes(body))
+    return bytes(body), history.chars, history.origin, list(history.call_ids)
 
 
 @pytest.mark.parametrize(

@@ -478,5 +478,5 @@ def test_a_later_system_message_keeps_its_role_where_it_may(name, roles, sent):
     messages = [Message(role, "Text.") for role in roles.split()]
     for count in range(len(messages)):
         history.update(messages[: count + 1])
-    body = json.loads(history.body(b"{"))
+    body = json.loads(bytes(history.body(b"{")))
     assert [message["role"] for message in body["messages"]] == sent.split()

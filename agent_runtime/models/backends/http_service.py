@@ -163,7 +163,7 @@ def _transport_for(settings: ModelSettings) -> Transport:
 
 
 def _as_count_request(request: Request) -> Request:
-    fields = msgspec.json.decode(request.body)
+    fields = msgspec.json.decode(bytes(request.body))
     body = msgspec.json.encode({name: fields[name] for name in _COUNTED if name in fields})
     return replace(request, path=f"{request.path}/count_tokens", body=body)
 
@@ -173,7 +173,7 @@ def _masked_head(head: bytes) -> bytes:
     return masked_body(head[:-1] + b"}")[:-1] + b","
 
 
-def masked_body(body: bytes | bytearray) -> bytes:
+def masked_body(body: bytes) -> bytes:
     fields = msgspec.json.decode(body)
     secrets = set(field_secrets(fields))
 

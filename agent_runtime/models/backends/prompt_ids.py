@@ -8,7 +8,7 @@ import msgspec
 from agent_runtime.errors import ModelError
 from agent_runtime.models.backends.reply import MAX_REPLY_BYTES
 from agent_runtime.models.endpoint import Endpoint
-from agent_runtime.models.transports.base import Request, Transport, read_all
+from agent_runtime.models.transports.base import Body, Request, Transport, read_all
 
 PATIENCE = 30.0  # seconds
 
@@ -19,13 +19,13 @@ async def fetch_prompt_ids(
     """The server's own ids, if they are as many as it billed. A failure must not cost the turn."""
     root = Endpoint(request.endpoint.url.partition("?")[0].removesuffix("/v1"))
 
-    async def ask(path: str, body: bytes | bytearray) -> Any:
+    async def ask(path: str, body: Body) -> Any:
         return await _ask(transport, Request(root, path, request.key, request.headers, body))
 
     try:
         async with asyncio.timeout(PATIENCE):
             if request.path == "/completions":
-                rendered = msgspec.json.decode(request.body)
+                rendered = msgspec.json.decode(bytes(request.body))
             else:
                 rendered = await ask("/apply-template", request.body)
             question = {"content": rendered["prompt"], "add_special": True}

@@ -61,7 +61,7 @@ class TokenService(HttpService):
         limit = self.settings.options.get("max_sequence_tokens")
         asked = sample_request(self.templates.get(request), self._history(messages, request), limit)
         sent = self._route.request(self.settings.endpoints[0], asked)
-        return shown_request(self.transport, replace(sent, body=masked_body(sent.body)))
+        return shown_request(self.transport, replace(sent, body=masked_body(bytes(sent.body))))
 
     async def count_tokens(
         self, messages: Sequence[Message], request: TurnRequest, affinity: str | None

@@ -44,12 +44,34 @@ class PreparedRequest(Struct, frozen=True):
         return body
 
 
+class PiecedBody(Struct, frozen=True):
+    """A body whose pieces are joined, by `bytes`, only at the moment at which it is sent.
+
+    A buffer that grew with each turn would leave gaps in memory, a fifth of all that a batch needs.
+    """
+
+    head: bytes
+    pieces: Sequence[bytes]
+    count: int  # of the pieces that belong to it, as the list is a history's and may grow
+    end: bytes
+    size: int
+
+    def __bytes__(self) -> bytes:
+        return b"".join([self.head, *self.pieces[: self.count], self.end])
+
+    def __len__(self) -> int:
+        return self.size
+
+
+Body = bytes | PiecedBody
+
+
 class Request(Struct, frozen=True):
     endpoint: Endpoint
     path: str
     key: str | None
     headers: Mapping[str, str]  # beyond those that the transport adds for the key
-    body: bytes | bytearray
+    body: Body
     messages: Sequence[Message] = ()
 
 

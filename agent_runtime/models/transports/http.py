@@ -8,11 +8,19 @@ from typing import Any
 
 import aiohttp
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from agent_runtime.errors import FatalError, ModelError, RetryableError
 from agent_runtime.models.endpoint import Endpoint
-from agent_runtime.models.transports.base import Request, Response, Timeouts, Transport, read_all
+from agent_runtime.models.transports.base import (
+    Body,
+    Request,
+    Response,
+    Timeouts,
+    Transport,
+    read_all,
+)
 from agent_runtime.protocols.profile import Profile
 from agent_runtime.support.concurrency import PerLoop
 from agent_runtime.support.proxies import proxy_for
@@ -26,6 +34,24 @@ _DROPPED = (
     aiohttp.ClientOSError,
     aiohttp.ClientConnectionResetError,
 )
+
+
+class _JsonPayload(aiohttp.Payload):
+    """Joins a body's pieces as it is written, so that no copy is held while the model thinks."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body, content_type="application/json")
+        self._body = body
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return bytes(self._body).decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        await writer.write(bytes(self._body))
 
 
 def _new_pool() -> aiohttp.ClientSession:
@@ -109,7 +135,7 @@ class HttpTransport(Transport):
             response = await _post(
                 url,
                 pooled=time.monotonic() < _pooled_until.get(url.raw_authority, 0.0),
-                data=memoryview(request.body),  # aiohttp would copy a bytearray
+                data=_JsonPayload(request.body),
                 headers=self._all_headers(request),
                 timeout=self._timeout,
                 proxy=proxy,

@@ -137,7 +137,7 @@ class LocalTransport(Transport):
         loop = asyncio.get_running_loop()
         reports: asyncio.Queue[Report] = asyncio.Queue()
         id = engine.start_request(
-            msgspec.json.decode(request.body),
+            msgspec.json.decode(bytes(request.body)),
             lambda report: loop.call_soon_threadsafe(reports.put_nowait, report),
         )
 

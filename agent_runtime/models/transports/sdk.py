@@ -157,7 +157,7 @@ class SdkTransport(Transport):
         client, headers = await self.signed_client(request)
         if self._given:
             # Bedrock, Vertex and Azure clients move fields of the body into the URL.
-            payload = {"body": msgspec.json.decode(request.body)}
+            payload = {"body": msgspec.json.decode(bytes(request.body))}
         else:
             payload = {"content": bytes(request.body)}
         try:
