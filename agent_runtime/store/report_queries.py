@@ -37,7 +37,8 @@ class Episodes(NamedTuple):
         if not self.rollouts or (min(self.rollouts) in rollouts and max(self.rollouts) in rollouts):
             return self
         is_kept = [rollout in rollouts for rollout in self.rollouts]
-        return Episodes(*([*itertools.compress(column, is_kept)] for column in self))
+        columns: Iterable[list[Any]] = self
+        return Episodes._make([*itertools.compress(column, is_kept)] for column in columns)
 
 
 def narrow(store: StoreReader, numbers: Iterable[int]) -> None:

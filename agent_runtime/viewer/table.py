@@ -56,7 +56,8 @@ class _Search:
     """Goes through the episodes in the table's order, so the first page need not wait for all."""
 
     def __init__(self, catalog: RunCatalog, run: str, selection: Selection) -> None:
-        self._open = lambda: catalog.open(run)
+        self._catalog = catalog
+        self._run = run
         self._selection = selection
         self.numbers = _filtered(catalog, run, selection, stale=False)
         self.searched = 0
@@ -74,7 +75,7 @@ class _Search:
         if not threads:
             return
         with contextlib.ExitStack() as stack:
-            stores = [stack.enter_context(self._open()) for _ in range(threads)]
+            stores = [stack.enter_context(self._catalog.open(self._run)) for _ in range(threads)]
             phrases = [_phrase(store, self._selection) for store in stores]
             pool = stack.enter_context(ThreadPoolExecutor(threads))
             while not self.is_done and len(self.found) < enough:
