@@ -11,6 +11,8 @@ class RecordingIndex:
     def __init__(self, store: StoreWriter) -> None:
         self._store = store
         self._sql = store.sql
+        with store.transaction():  # a user may have dropped the index to save space
+            store.create_tables()
 
     def step_holding(self, digest: bytes) -> int | None:
         """The step that holds a message in full."""

@@ -80,12 +80,13 @@ async def test_a_conversation_is_one_episode_across_protocols_and_restarts(tmp_p
     assert stored_messages(tmp_path) == len(history)
 
 
-async def test_the_gateways_tables_are_only_an_index(tmp_path):
+@pytest.mark.parametrize("remove", ["DELETE FROM", "DROP TABLE"])
+async def test_the_gateways_tables_are_only_an_index(tmp_path, remove):
     async with serving(echo(), record=tmp_path) as gateway:
         history = await talk(gateway, [SYSTEM], "a", "b")
     before = exported(tmp_path)
     for table in INDEX:
-        sql(tmp_path, f"DELETE FROM {table}")
+        sql(tmp_path, f"{remove} {table}")
     assert exported(tmp_path) == before
     async with serving(echo(), record=tmp_path) as gateway:
         longer = [message["content"] for message in await talk(gateway, history, "c")]
