@@ -96,7 +96,7 @@ def _rewrite(tree: nodes.Template) -> list[Reads]:
     return loops
 
 
-def _loop_around_calls(body: list[nodes.Node], macros: set[str]) -> None:
+def _loop_around_calls(body: list[Any], macros: set[str]) -> None:
     """Makes a loop of one pass of what a macro writes, such as the tools, so it can be skipped."""
     for place, node in enumerate(body):
         if isinstance(node, nodes.If):
@@ -207,8 +207,9 @@ class _ListWatcher(NodeTransformer):
         return self.generic_visit(node)
 
     def _watched(self, node: nodes.Node) -> nodes.Const | None:
-        is_read = isinstance(node, nodes.Name) and node.ctx == "load"
-        return nodes.Const(node.name) if is_read and node.name in self._variables else None
+        if isinstance(node, nodes.Name) and node.ctx == "load" and node.name in self._variables:
+            return nodes.Const(node.name)
+        return None
 
 
 def _method(name: str) -> Any:
