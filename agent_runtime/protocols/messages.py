@@ -119,9 +119,12 @@ class MessagesDecoder(Decoder):
             self._stop(index)
 
     def event(self, data: bytes) -> None:
-        if data.startswith(b"[DONE]"):
-            return
-        event = _decode_event(data)
+        try:
+            event = _decode_event(data)
+        except msgspec.DecodeError:
+            if data.startswith(b"[DONE]"):
+                return
+            raise
         kind = event.type
         if kind == "content_block_delta":
             self._delta(event.index, event.delta)

@@ -69,7 +69,8 @@ class _Item:
         self.kind = msgspec.convert(data["type"], str)
         self.index = index
         self.pieces: list[str] = []
-        self.part = 0
+        self.part = 0  # of a summary
+        self.written_part = 0  # to which the latest text belongs
         self.call = -1
         self.done = False
 
@@ -92,7 +93,7 @@ class ResponsesDecoder(Decoder):
         self._items: list[_Item] = []
         self._open: dict[str, list[_Item]] = {}  # by kind
         self._calls = 0
-        self._last_writer: dict[str, tuple[_Item, int]] = {}
+        self._last_writer: dict[str, _Item] = {}  # by kind
 
     def whole(self, body: bytes) -> None:
         reply = msgspec.json.decode(body)
@@ -101,9 +102,12 @@ class ResponsesDecoder(Decoder):
         self._end(reply)
 
     def event(self, data: bytes) -> None:
-        if data.startswith(b"[DONE]"):
-            return
-        event = _decode_event(data)
+        try:
+            event = _decode_event(data)
+        except msgspec.DecodeError:
+            if data.startswith(b"[DONE]"):
+                return
+            raise
         kind = event.type
         index = event.output_index
         if item_kind := _ITEM_OF_DELTA.get(kind):
@@ -157,10 +161,11 @@ class ResponsesDecoder(Decoder):
         if item.kind == "function_call":
             self.events.append(CallDelta(item.call, arguments=text))
             return
-        writer = item, item.part
-        if self._last_writer.setdefault(item.kind, writer) != writer:
-            self._last_writer[item.kind] = writer
-            text = "\n\n" + text
+        if self._last_writer.get(item.kind) is not item or item.part != item.written_part:
+            if item.kind in self._last_writer:
+                text = "\n\n" + text
+            self._last_writer[item.kind] = item
+            item.written_part = item.part
         self.events.append(ReasoningDelta(text) if item.kind == "reasoning" else TextDelta(text))
 
     def _complete(self, data: Json, index: int | None) -> None:

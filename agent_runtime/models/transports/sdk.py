@@ -122,6 +122,9 @@ class SdkTransport(Transport):
     def _path(self, request: Request) -> str:
         return f"/v1{request.path}" if self._service == "anthropic" else request.path
 
+    def _url(self, client: Any, request: Request) -> str:
+        return str(client.base_url).rstrip("/") + self._path(request)
+
     def _headers(self, request: Request) -> Mapping[str, Any]:
         """The request's own headers, and those of the SDK's that are to be left out."""
         if self._given:
@@ -145,7 +148,7 @@ class SdkTransport(Transport):
         headers: dict[str, Any] = {}
         for layer in (client.default_headers, client.auth_headers, own):
             headers |= {name.lower(): value for name, value in layer.items()}
-        url = str(client.base_url).rstrip("/") + self._path(request)
+        url = self._url(client, request)
         if query := urlencode(client.default_query):
             url += f"?{query}"
         return url, {name: value for name, value in headers.items() if isinstance(value, str)}
@@ -157,12 +160,14 @@ class SdkTransport(Transport):
         client, headers = await self.signed_client(request)
         if self._given:
             # Bedrock, Vertex and Azure clients move fields of the body into the URL.
+            target = self._path(request)
             payload = {"body": msgspec.json.decode(bytes(request.body))}
         else:
+            target = self._url(client, request)  # the SDK is slow to join it
             payload = {"content": bytes(request.body)}
         try:
             raw = await client.post(
-                self._path(request),
+                target,
                 cast_to=httpx2.Response,
                 options=self._options | {"headers": headers},
                 stream=True,
