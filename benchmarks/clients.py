@@ -217,7 +217,7 @@ def at_base_url(url, stream, protocol):
 def through_sdk(url, stream, protocol):
     os.environ["OPENAI_BASE_URL"] = url
     os.environ["ANTHROPIC_BASE_URL"] = url.removesuffix("/v1")
-    name = "anthropic:claude-sonnet-5-5" if protocol == "messages" else "openai:gpt-5"
+    name = "anthropic:claude-sonnet-5-5" if protocol == "messages" else "openai:gpt-5.5"
     agent = our_agent(name, protocol=protocol, api_key="none", stream=stream)
     assert agent.model.prepare(TASK).url.startswith(url), "it would ask the real provider"
     return agent

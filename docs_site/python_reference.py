@@ -21,6 +21,7 @@ MODULES = (
 )
 MODEL = "agent_runtime.models.model.Model"
 PROFILE = "agent_runtime.protocols.profile.Profile"  # users give its fields as a dict
+FIRST = ("Agent", "Model", "tool", "Tool", "Episode", "run_batch", "Run", "report", "export_run")
 INTRODUCTION = """\
 This page lists every public name, by the module that you import it from. Options are keyword-only.
 Whatever is not on this page or elsewhere in the manual is internal, and may change."""
@@ -29,8 +30,9 @@ _STARS = {griffe.ParameterKind.var_positional: "*", griffe.ParameterKind.var_key
 
 
 def exported(module: str) -> list[griffe.Object]:
-    """In alphabetical order, so that `run_batch` comes before `run_batch_sync`."""
+    """The names that most programs use come first, and the rest in alphabetical order."""
     names = sorted(map(str, source.find(module).exports or ()), key=str.lower)
+    names = list(dict.fromkeys([*(name for name in FIRST if name in names), *names]))
     return [source.find(f"{module}.{name}") for name in names]
 
 

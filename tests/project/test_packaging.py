@@ -80,19 +80,29 @@ def test_an_install_from_git_works_without_extras(run, tmp_path, server):
 
 
 def reply(body):
-    """Both models use their tool. The small one then reports every product wrongly."""
-    last, tools = body["messages"][-1], [tool["function"]["name"] for tool in body["tools"]]
+    """It calls its one kind of tool, and answers with the result."""
+    last, tool = body["messages"][-1], body["tools"][0]["function"]["name"]
     if last["role"] == "tool":
-        is_wrong = body["model"] == "small" and "*" in body["messages"][-3]["content"]
-        return chat("It is 0." if is_wrong else last["content"])
-    if "search" in tools:
-        return chat(calls=[("search", {"query": last["content"]})])
-    return chat(
-        calls=[("calculator", {"expression": last["content"].removeprefix("What is ").rstrip("?")})]
-    )
+        return chat(last["content"])
+    arguments = {
+        "calculator": {"expression": last["content"].removeprefix("What is ").rstrip("?")},
+        "stock": {"product": "kettle"},
+        "search": {"query": last["content"]},
+    }
+    return chat(calls=[(tool, arguments[tool])])
 
 
-def test_the_three_jobs_work_from_the_wheel_with_the_newest_dependencies(run, tmp_path, server):
+JOBS = """
+mkdir notes; echo "The ferry leaves at 07:40." > notes/ferry.md
+agent-runtime run "When does the ferry leave?" --config agent.toml --corpus notes
+printf 'question,answer\\nWhat is 89 * 76?,6764\\nWhat is 7 * 6?,41\\n' > tasks.csv
+agent-runtime batch tasks.csv --out run --config agent.toml --tools calculator --score math
+agent-runtime export run --format tokens --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct \\
+    --min-score 1 --out train.jsonl
+"""
+
+
+def test_the_first_steps_work_from_the_wheel_with_the_newest_dependencies(run, tmp_path, server):
     """Without the constraints, which hold some packages back, as a user gets them."""
     uv = (sys.executable, "-m", "uv")
     run(*uv, "venv", "--python", sys.executable, "venv")
@@ -102,17 +112,11 @@ def test_the_three_jobs_work_from_the_wheel_with_the_newest_dependencies(run, tm
     run("python", "-c", IMPORT_ALL)
 
     server.replies = [reply]
-    models = (f'[models.{name}]\nbase_url = "{server.url}"\n' for name in ("large", "small"))
-    (tmp_path / "agent.toml").write_text("".join(models))
-    blocks = re.findall(
-        r"^```sh\n(.*?)^```",
-        (ROOT / "docs/getting-started.md").read_text(),
-        re.DOTALL | re.MULTILINE,
-    )
-    research, _, comparison = (run("bash", "-ec", block).stdout for block in blocks)
-    assert "07:40" in research
-    rows = lines((tmp_path / "data/train.jsonl").read_text())
-    assert len(rows) == 12 and all(
-        0 < row["labels"].count(-100) < len(row["input_ids"]) for row in rows
-    )
-    assert "quotients" in comparison and "0.333" in comparison and "q2" in comparison
+    page = (ROOT / "docs/getting-started.md").read_text()
+    config, *commands = re.findall(r"^```(?:toml|sh)\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    (tmp_path / "agent.toml").write_text(config.replace("http://localhost:8000/v1", server.url))
+    assert [run("bash", "-ec", block).stdout for block in commands] == ["699678\n", "12\n"]
+
+    assert "07:40" in run("bash", "-ec", JOBS).stdout
+    (row,) = lines((tmp_path / "train.jsonl").read_text())
+    assert 0 < row["labels"].count(-100) < len(row["input_ids"])
