@@ -8,7 +8,7 @@ from typing import Any
 TABLES = """
     CREATE TABLE IF NOT EXISTS orders (id TEXT PRIMARY KEY, customer TEXT, status TEXT);
     CREATE TABLE IF NOT EXISTS refunds (order_id TEXT, dollars INTEGER);
-    INSERT OR IGNORE INTO orders VALUES ('17', 'ada', 'lost in the post');
+    INSERT OR IGNORE INTO orders VALUES ('17', 'customer-42', 'lost in the post');
 """
 
 

@@ -42,4 +42,4 @@ def test_the_guide_leads_to_one_refund(server, tmp_path):
 
     assert printed[-1] == "I have read 8 messages.\n"
     [episode] = Run(tmp_path / "runs" / "support")
-    assert (episode.id, episode.status) == ("ada", "completed")
+    assert (episode.id, episode.status) == ("customer-42", "completed")

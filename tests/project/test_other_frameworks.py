@@ -50,7 +50,9 @@ async def test_each_program_does_the_same(program, server, monkeypatch):
     await eval(compile(SHARED + program, "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
 
     assert names["reply"] == names["Reply"](text="Done.", is_settled=True)
-    assert names["ada"].refunded == ["17"]
+    assert names["customer"].refunded == ["17"]
     assert len(server.requests) == 3
     last = json.dumps(server.requests[-1].body)
-    assert all(text in last for text in ("serving Ada", "order 17", "Refunded.", "Thank you."))
+    assert all(
+        text in last for text in ("serving customer-42", "order 17", "Refunded.", "Thank you.")
+    )
