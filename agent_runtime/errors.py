@@ -68,7 +68,7 @@ class StoreError(AgentRuntimeError):
 
 
 class BusyError(AgentRuntimeError):
-    """Another run still had the episode when `busy_timeout` ran out. Nothing was added to it."""
+    """The episode was still in use when `busy_timeout` ran out. Nothing was added to it."""
 
     @classmethod
     def after(cls, id: str, seconds: float) -> "BusyError":

@@ -94,8 +94,8 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     the id of a conversation to begin or continue.
     """
     busy_timeout: _Wait
-    """The most seconds to wait while another run has the episode, after which `BusyError` is
-    raised. The default is 60.
+    """The most seconds to wait while another call of `run` has the episode, after which `BusyError`
+    is raised. The default is 60.
     """
     task: Annotated[Mapping[str, Any], CHECKED_LATER] | None
     """A task as a batch takes it, in place of the prompt. Its `script` is played, but no scorer
@@ -117,7 +117,7 @@ class RunOptions(TypedDict, Generic[Deps], total=False):
     arguments. Or a policy for all calls: `"allow"`, `"refuse"` or a function of `(call, context)`.
     """
     params: Annotated[Params, ReadWith(_params)] | None
-    """Parameters for the model, such as `temperature`, for this run alone."""
+    """Parameters for the model, such as `temperature`, for this call alone."""
     files: Annotated[Sequence[str | Path], ReadWith(_files)]
     """Files and folders to copy into the workspace."""
     kept_resources: Annotated[KeptResources, CHECKED_LATER]
@@ -198,7 +198,7 @@ class Agent(_Arguments[Deps]):
     ) -> AsyncGenerator[Event, None]:
         """The same as `run`, but yields events as they happen. The last is `Finished`.
 
-        Closing the stream cancels the run. A slow reader holds the run back.
+        Closing the stream cancels the work. A slow reader holds the episode back.
         """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         room = asyncio.Semaphore(STREAM_BUFFER)
@@ -220,7 +220,7 @@ class Agent(_Arguments[Deps]):
     async def load(self, episode: str) -> Episode | None:
         """Reads the stored conversation with this id, or returns `None` if there is none.
 
-        It runs nothing, and never waits for a run. The agent needs a `store`.
+        It runs nothing, and never waits for a reply. The agent needs a `store`.
         """
         loaded = await self._own_store("load").load(checked_id(episode, "episode"))
         if loaded and loaded.answer is not None:
@@ -234,7 +234,7 @@ class Agent(_Arguments[Deps]):
     async def delete(self, episode: str, *, busy_timeout: float = BUSY_SECONDS) -> bool:
         """Erases the stored conversation with this id, and its files. Returns whether it existed.
 
-        Like `run`, it first waits for a run that has the conversation. If another program's read of
+        Like `run`, it first waits for a reply that is under way. If another program's read of
         the store holds it up for a minute, it raises `StoreError`, and you must call it again.
         """
         seconds = checked_value("busy_timeout", busy_timeout, _Wait)

@@ -36,8 +36,8 @@ COMMANDS = {
     "import": "Read others' trajectories into a run.",
     "fork": "Sample stored episodes again from a given turn.",
     "serve": "Let any client speak to any model, and record the traffic.",
-    "check": "Find out what an endpoint supports.",
-    "bench": "Measure how fast an endpoint is.",
+    "check": "Find out what a server supports.",
+    "bench": "Measure how fast a server is.",
 }
 for _order, (_name, _summary) in enumerate(COMMANDS.items()):
     # Each module is imported only when its command is run.

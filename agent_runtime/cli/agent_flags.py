@@ -38,7 +38,7 @@ class AgentFlags(Flags, PlainOptions):
     skills: PathOption | None = None
     """A folder of skills."""
     mcp: PathOption | None = None
-    """A JSON file of MCP servers."""
+    """A JSON or TOML file of MCP servers, such as your editor's."""
     tool_cache: PathOption | None = None
     """A file that keeps the results of cacheable tools, for this run and later ones."""
     cache_only: Annotated[bool, Parameter(show_default=False)] = False

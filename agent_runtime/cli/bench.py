@@ -78,7 +78,7 @@ class MeasuredModelFlags(ModelFlags):
 def bench(
     *, options: BenchOptions = BenchOptions(), model: MeasuredModelFlags = MeasuredModelFlags()
 ) -> int:
-    """Measure an endpoint's latency and throughput at several concurrencies."""
+    """Measure a server's latency and throughput at several concurrencies."""
     from agent_runtime.probes.bench import Bench
 
     target = model.build()

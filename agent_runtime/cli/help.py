@@ -49,9 +49,12 @@ def panels_of(app: cyclopts.App, command: str, console: Console) -> list[HelpPan
         app.help_print([command], console=console)
     finally:
         app.help_formatter = None
-    if command not in _COMMON_FLAGS:
-        return collector.panels
-    return _common_first(collector.panels, _COMMON_FLAGS[command])
+    panels = [
+        panel.copy(entries=[_with_one_type(entry) for entry in panel.entries])
+        for panel in collector.panels
+        if panel.entries
+    ]
+    return _common_first(panels, _COMMON_FLAGS[command]) if command in _COMMON_FLAGS else panels
 
 
 def text_of(entry: HelpEntry) -> str:
@@ -62,6 +65,11 @@ def text_of(entry: HelpEntry) -> str:
 def default_of(entry: HelpEntry) -> str | None:
     """A switch is off unless it is typed, which goes without saying."""
     return None if entry.default == "False" else entry.default
+
+
+def _with_one_type(entry: HelpEntry) -> HelpEntry:
+    """`PATH|STR` names what Python takes. On the command line, both are typed alike."""
+    return entry.copy(metavar=entry.metavar and entry.metavar.partition("|")[0])
 
 
 def _for_terminal(entry: HelpEntry) -> HelpEntry:

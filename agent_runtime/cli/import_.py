@@ -23,7 +23,7 @@ def import_(files: list[Path], /, *, options: ImportFlags) -> None:
     What the run holds already is left out.
 
     Args:
-        files: JSON, JSON lines or Parquet with messages, ATIF or episodes, or inspect-ai's logs.
+        files: JSON, JSON Lines or Parquet with messages, ATIF or episodes, or inspect-ai's logs.
     """
     with removed_if_unused(Path(options.out)):
         result = import_files(files, options)

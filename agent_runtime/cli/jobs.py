@@ -145,5 +145,5 @@ def _say_what_failed(run: Run, last: Progress, again: str | None) -> None:
         advice = " The same command again continues them." if can_go_on else ""
         say(f"{last.failed:,} failed.{advice} The first: {first.error}", "red")
     if last.score_errors:
-        advice = f" Once the cause is mended, run {again}." if again else ""
+        advice = f" Once the cause is fixed, run {again}." if again else ""
         say(f"Scorer errors: {last.score_errors:,}.{advice}", "red")

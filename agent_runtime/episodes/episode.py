@@ -29,7 +29,7 @@ class Episode:
     """One conversation of an agent, from its prompt to its end. Its attributes are for reading.
 
     `Agent.run` returns one, and a `Run` holds many. Pass your own `Episode()` to `run` to keep hold
-    of it even if the run is cancelled. Whatever is unknown is `None`, never 0.
+    of it even if that call is cancelled. Whatever is unknown is `None`, never 0.
     """
 
     def __init__(

@@ -42,7 +42,7 @@ def _base_url(typed: str, profile: Profile) -> str:
     url = typed.strip()
     if re.search(r",\s*https?://|:\d+(/v1/?)?,", url.partition("?")[0]):
         raise UsageError(
-            "a base URL holds several addresses; for a fleet, repeat --base-url or give a list"
+            "a base URL holds several addresses; for replicas, repeat --base-url or give a list"
         )
     if "://" not in url:
         # A bare host gets plain HTTP only if it looks like a machine of the user's own.

@@ -88,7 +88,7 @@ class ModelOptions(Params, total=False):
     stream: bool
     """Whether to ask for streamed replies, which is the default."""
     max_retries: CountFromZero
-    """How often to try a turn again after a passing failure (default 8)."""
+    """How often to try a turn again after a temporary failure (default 8)."""
     timeouts: Annotated[Mapping[str, float] | None, _table_of(Timeouts)]
     """The seconds that one attempt may take, under the keys `connect` (default 20), `first_token`
     (600), `idle` (300) and `total` (3600)."""

@@ -12,7 +12,7 @@ from agent_runtime.scorers.tool_calls import MadeCall, calls_made, listing, miss
 
 
 def expect(episode: Episode) -> Score:
-    """1 if all that the task expects holds. Otherwise the explanation lists what does not."""
+    """Gives 1 if all of the task's `expect` holds. Otherwise its explanation says what does not."""
     task = task_of(episode)
     if "expect" not in task:  # no error, as a batch may mix such tasks with others
         return Score(None, "the task has no `expect`")

@@ -18,12 +18,12 @@ MAX_LISTED = 20
 
 
 def calls(episode: Episode) -> Score:
-    """1 if the model made the target's calls and no others, in any order."""
+    """Gives 1 if the model made the target's calls and no others, in any order."""
     return _score(episode, ordered=False)
 
 
 def ordered_calls(episode: Episode) -> Score:
-    """1 if the model made the target's calls and no others, in the target's order."""
+    """Gives 1 if the model made the target's calls and no others, in the target's order."""
     return _score(episode, ordered=True)
 
 

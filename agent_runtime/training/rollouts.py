@@ -71,9 +71,9 @@ async def collect_rollouts(
     score that is the reward, if there are several. With `out`, the episodes are kept as a run in
     that folder, and the same call resumes it.
 
-    The further `options` are those of `run_batch`, such as `score`, except those for quotas, replay
-    and providers' batch jobs. `concurrency` is 256 by default. In an outage the call waits for
-    `outage_wait` seconds, and then raises `BatchStopped`.
+    The further `options` are those of `run_batch`, such as `score`, except those for sampling until
+    enough pass, replay and providers' batch jobs. `concurrency` is 256 by default. In an outage the
+    call waits for `outage_wait` seconds, and then raises `BatchStopped`.
     """
     with _batch_of(agent, tasks, rollouts, out, options) as batch:
         for _ in batch.load():

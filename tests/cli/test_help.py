@@ -28,3 +28,9 @@ def test_batch_shows_the_common_flags_first(capsys, monkeypatch):
     assert "--score STR" in first
     assert "--idle-timeout" in rest
     assert "--idle-timeout" not in first
+
+
+def test_a_flag_shows_one_type(capsys, monkeypatch):
+    text = help_of("report", capsys, monkeypatch)
+    assert "--k INT... " in text
+    assert "|" not in text

@@ -90,7 +90,7 @@ class FolderSource:
             lines += "\n  and perhaps more"
         return UsageError(
             f"the corpus {self.path} has files that cannot be read:{lines}\n"
-            "Mend them, or leave them out, as in --tool-option 'corpus.exclude=*.png'. "
+            "Fix them, or leave them out, as in --tool-option 'corpus.exclude=*.png'. "
             "For text in an older encoding, set corpus.encoding."
         )
 
