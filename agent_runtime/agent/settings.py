@@ -26,6 +26,8 @@ from agent_runtime.tools.sharing import with_shared_folder
 from agent_runtime.tools.tool import Tool, as_tools
 from agent_runtime.tools.verdicts import Hook
 
+_OPENING_TOOLS = ("read", "visit")  # those of a corpus and of the web
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AgentSettings:
@@ -74,6 +76,7 @@ class AgentSettings:
         )
         if options.max_cost:
             settings.require_prices()
+        settings.check_sources()
         return settings
 
     def changed(
@@ -115,6 +118,18 @@ class AgentSettings:
                 raise TypeError(f"it must return text, not {described(text)}")
         parts = filter(None, [well_formed(text), self.system_prompt])
         return replace(self, system_prompt="\n\n".join(parts))
+
+    def check_sources(self) -> None:
+        """A report must cite what its episode has opened, so some tool must open sources."""
+        if self.options.answer != "report" or self.environment:  # which may add tools as it starts
+            return
+        tools = [tool for member in self.family() for tool in member.tools.values()]
+        if not any(tool.name in _OPENING_TOOLS or tool.workspace for tool in tools):
+            raise UsageError(
+                "the answer is to be a report that cites sources, but no tool can open one. Add a "
+                "corpus (--corpus FOLDER), the toolkit `web`, or the toolkit `files` with attached "
+                "files. The results of your own tools cannot be cited"
+            )
 
     def check_needs_approval(self) -> None:
         """A mistyped name would let the tool run unasked."""

@@ -203,6 +203,7 @@ class RunSettings:
         if changes and not self._allow_changes:
             raise UsageError(
                 f"{self._store.path.parent} holds a run with other settings:\n{changes}\n"
-                "Use a new folder for the new ones. --allow-changes goes on with them in this "
-                f"one, but runs no finished episode again ({self._store.finished():,} are)."
+                "Use a new folder for the new settings. To go on in this one, add --allow-changes. "
+                f"The episodes that have finished ({self._store.finished():,} so far) then keep "
+                "their results from the old settings."
             )

@@ -104,5 +104,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ModuleNotFoundError as error:
         raise UsageError(
             f"this needs {error.name}, from the extra {extra!r}. Run pip install '.[{extra}]' "
-            "in the project's folder, or with the wheel's path in place of the dot"
+            f"in a clone of the project, or pip install 'agent-runtime[{extra}] @ URL' with the "
+            "URL that you installed it from"
         ) from None

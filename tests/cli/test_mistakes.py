@@ -115,7 +115,7 @@ async def test_a_run_that_no_model_has_answered_takes_another_model_but_no_other
     run = await run_batch(right, YES, out="run")
     with run._open() as database:
         assert [config["model"] for config in database.setting("configs")] == ["good"]
-    with pytest.raises(UsageError, match=r"runs no finished episode again \(1 are\)"):
+    with pytest.raises(UsageError, match=r"have finished \(1 so far\) then keep"):
         await run_batch(wrong, YES, out="run")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import email.utils
+import itertools
 import socket
 import time
 
@@ -98,6 +99,30 @@ async def test_refusals_that_are_not_retried(status, server):
     with pytest.raises(FatalError) as caught:
         await Model("m", base_url=server.url).generate("Hi")
     assert (caught.value.status, len(server.requests)) == (status, 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("asked", "spoken"), list(itertools.permutations(PROTOCOLS, 2)))
+async def test_a_reply_in_another_protocol_is_named_at_once(asked, spoken, stream, server):
+    server.replies = [served(reply(spoken, stream, text="Hello."))]
+    with pytest.raises(FatalError, match=f"Use --protocol {spoken}"):
+        await Model("m", base_url=server.url, protocol=asked).generate("Hi")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "ending"),
+    [
+        ("m", "Not Found", "/chat/completions is added; it usually ends in /v1"),
+        ("openai:m", "Not Found", "speaks Chat Completions, use --protocol chat"),
+        ("m", "The model `m` does not exist.", "does not exist."),
+    ],
+)
+async def test_a_path_that_is_not_served_says_what_to_try(name, said, ending, server):
+    server.replies = [refusal(404, said)]
+    with pytest.raises(FatalError) as caught:
+        await Model(name, base_url=server.url).generate("Hi")
+    assert str(caught.value).endswith(ending)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

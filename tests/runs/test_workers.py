@@ -198,10 +198,22 @@ async def test_ray_is_not_started_if_its_cloud_probes_cannot_be_turned_off(
     assert started == []
 
 
+@pytest.mark.parametrize(
+    ("python", "advice"), [((3, 14), "from the extra 'ray'"), ((3, 15), "no build for Python 3.15")]
+)
+async def test_whoever_asks_for_a_missing_ray_is_told_how_to_get_it(python, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setattr(ray_actors, "sys", types.SimpleNamespace(version_info=python))
+    with pytest.raises(UsageError, match=advice):
+        async with ray_actors.ray_cluster("auto", None):
+            pass
+
+
 @pytest.mark.slow
 def test_a_machine_with_tpus_asks_no_metadata_server(monkeypatch):
     """Ray is not started. Its own code describes a node, with fake devices and a fake client."""
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    needs_module("ray")
     import ray
     from ray._private.accelerators import tpu
     from ray._private.resource_and_label_spec import ResourceAndLabelSpec

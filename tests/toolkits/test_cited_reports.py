@@ -12,6 +12,7 @@ from agent_runtime import (
     Run,
     ScriptedModel,
     ToolCall,
+    UsageError,
     load_tools,
     run_batch,
     score_run,
@@ -323,6 +324,13 @@ def corpus(tmp_path):
 
 REPORT = 'It is "212 metres deep" [1].\n\nSources:\n[1] lake'
 SEARCH, READ = ToolCall("search", {"query": "lake"}), ToolCall("read", {"id": "lake"})
+
+
+@pytest.mark.parametrize("toolkits", [[], ["calculator"]])
+def test_a_report_is_refused_if_no_tool_can_open_a_source(toolkits):
+    tools = [tool for name in toolkits for tool in load_tools(name)]
+    with pytest.raises(UsageError, match="no tool can open one"):
+        Agent(ScriptedModel([]), tools=tools, answer="report")
 
 
 async def test_a_correction_says_what_to_call_and_then_what_to_write(corpus):

@@ -142,6 +142,8 @@ class HttpBackend:
             if reply:
                 close_if_refused(error, gate)
                 _note_waste(reply, attempts)
+                if isinstance(error, RetryableError) and (cause := reply.in_wrong_protocol()):
+                    raise cause from None
             raise
         finally:
             gate.leave()
@@ -228,12 +230,23 @@ class HttpBackend:
         text = well_formed(masked(str(error), secrets))[:MAX_ERROR_CHARS]
         if (error.retry_after or 0) > LONGEST_RETRY_AFTER:
             text += f" (the server asks for a wait of {error.retry_after:.0f} s)"
+        if error.status in (404, 405) and "model" not in text.lower():
+            text += self._route_advice()
         place = self._shared.settings.name
         if replica.label:
             place += f" at {replica.label}"
         return type(error)(
             f"{place}: {text}", kind=error.kind, status=error.status, retry_after=error.retry_after
         )
+
+    def _route_advice(self) -> str:
+        """What to try when a server does not know the path that it was asked for."""
+        if not self._shared.settings.options.get("base_url"):
+            return ""
+        advice = f". Check the base URL, to which {self._template.codec.path} is added"
+        if self._template.profile.protocol == "chat":
+            return f"{advice}; it usually ends in /v1"
+        return f"{advice}; if the server speaks Chat Completions, use --protocol chat"
 
     async def _recover(
         self, error: ModelError, failed: Replica, failover: Failover, listener: Listener | None

@@ -15,6 +15,7 @@ from agent_runtime.models.backends.stopping import StoppingAssembler
 from agent_runtime.models.history import History
 from agent_runtime.models.request_template import RequestTemplate
 from agent_runtime.protocols.failures import REFUSED_STOPS
+from agent_runtime.protocols.mismatch import wrong_protocol
 from agent_runtime.protocols.sse import EventSplitter
 from agent_runtime.protocols.surrogates import SurrogateMender
 
@@ -51,6 +52,7 @@ class Reply:
         self.on_output: Callable[[], None] | None = None  # called once, when output first arrives
         self._keep_raw = self._keeps_chunks = keep_raw
         self._chunks: list[bytes] = []
+        self._first_event = b""
         self._size = 0
         self._is_whole = False
         self._splitter: EventSplitter | None = None  # once the reply has shown itself a stream
@@ -87,6 +89,7 @@ class Reply:
         events = self._splitter.feed(data)
         if events:
             self.last_event_at = now
+            self._first_event = self._first_event or events[0]
             self._decode_events(events)
             if self.on_output and self.output_times:
                 self.on_output()
@@ -153,6 +156,11 @@ class Reply:
         if reason == "stop" and self._is_empty(message):
             raise RetryableError("the reply is empty", kind="bad_reply")
         return message, reason
+
+    def in_wrong_protocol(self) -> FatalError | None:
+        """The real cause of a failure to read the reply, if that is its protocol."""
+        start = self._first_event or b"".join(self._chunks).lstrip(_PADDING)
+        return wrong_protocol(start, self.template.profile.protocol)
 
     def _without_calls(self, refused: Message) -> Message:
         """Nobody may run a refused reply's calls."""

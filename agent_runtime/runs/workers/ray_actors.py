@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -127,13 +128,26 @@ def _connect(ray: Any, address: str, workers: int | None) -> None:
                 signal.signal(signal.SIGTERM, on_sigterm)
 
 
+def _import_ray() -> Any:
+    try:
+        return import_extra("ray", "ray")
+    except UsageError:
+        if sys.version_info < (3, 15):
+            raise
+        raise UsageError(
+            "Ray is not installed. Ray 2.61 has no build for Python 3.15 or later, so the extra "
+            "'all' leaves it out. Use --workers without --ray, or run pip install '.[ray]' in a "
+            "clone of the project with Python 3.11 to 3.14"
+        ) from None
+
+
 @contextlib.asynccontextmanager
 async def ray_cluster(address: str, workers: int | None) -> AsyncIterator[tuple[Launch, int]]:
     """How to launch an actor, and how many: by default, one for each CPU of the cluster."""
     if address == "local":
         # Ray reads this when it is imported. Despite its name, it keeps any cluster on loopback.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    ray = import_extra("ray", "ray")
+    ray = _import_ray()
     ours = not ray.is_initialized()
     if ours:
         _connect(ray, address, workers)
