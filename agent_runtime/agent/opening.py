@@ -77,6 +77,9 @@ def is_sent_again(
     is_unfinished = episode.status in ("failed", "running")
     if not (is_unfinished or (episode.status == "limit" and not episode.since_user.turns)):
         return False
+    last = messages[-1]
+    if last.role == "assistant" and not last.tool_calls:
+        return False  # the user may have read it, and be saying "yes" to its question too
     places = [n for n, each in enumerate(messages) if each.role == "user" and not each.injected]
     sent = _prompt_messages(prompt, files)
     return bool(sent and places) and messages[: places[-1] + 1][-len(sent) :] == sent

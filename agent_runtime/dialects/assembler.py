@@ -50,6 +50,7 @@ class Assembler:
         self.native: Any = None
         self.tokens: Tokens | None = None
         self.call_chars = 0
+        self.relays = relays
 
         self._dialect = dialect if may_call else None
         self._tools = tools if may_call else {}
@@ -169,7 +170,7 @@ class Assembler:
             self.tokens = event
 
     def _relay(self, part: NativePart) -> None:
-        if self._parser and part.stage != "reply":
+        if self._parser and part.stage in ("start", "end"):
             self._parser.flush()  # text that was held back belongs before the part
         if self.deltas is not None:
             self.deltas.append(part)

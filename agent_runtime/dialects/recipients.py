@@ -15,8 +15,10 @@ from agent_runtime.support.json_repair import read_call
 _MARK = ">>>"
 _TO_USER = "all\n"
 _START = re.compile(r"(?:>>>)?([\w.-]*+)\n?")
-_HEAD = re.compile(r"(?:>>>)?([\w.-]++)\n?(?=\{)")
-_MARKED_HEAD = re.compile(r">>>([\w.-]++)\n(?=\{)")
+# LaTeX's `sqrt{2}` and CSS's `table{width: 0}` are answers, even beside tools of those names.
+_BEFORE_JSON = r"""(?=\{\s*+(?:["'}]|\Z))"""
+_HEAD = re.compile(rf"(?:>>>)?([\w.-]++)\n?{_BEFORE_JSON}")
+_MARKED_HEAD = re.compile(rf">>>([\w.-]++)\n{_BEFORE_JSON}")
 
 
 def may_begin(text: str, offered: Collection[str]) -> bool:

@@ -29,10 +29,11 @@ _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 class NativePart(NativeData, frozen=True):
     """A piece of a reply in the provider's own form, for a gateway's client of the same protocol.
 
-    It is a block or an item as it starts or ends, or else fields of the whole reply.
+    It is a block or an item as it starts or ends, or else fields of the whole reply. Every client
+    gets the stage "stop", which names the sequence at which the runtime cut the reply.
     """
 
-    stage: Literal["start", "end", "reply"]
+    stage: Literal["start", "end", "reply", "stop"]
 
 
 def client_origin(protocol: str) -> str:

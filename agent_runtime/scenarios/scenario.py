@@ -17,7 +17,7 @@ _TEXT_OPERATORS = ("equals", "includes", "excludes", "regex", "one_of")
 _CALL_LISTS = ("calls", "ordered_calls", "not_called")
 _STOP_REASONS = (
     *("answer", "tool_calls", "length", "refusal", "content_filter", "context_overflow"),
-    *("repetition", "invalid_answer", "max_user_turns", ENDED, *LIMIT_NAMES),
+    *("repetition", "invalid_answer", "tool_choice", "max_user_turns", ENDED, *LIMIT_NAMES),
 )
 
 

@@ -37,8 +37,10 @@ _GROUP_COLUMNS = ("groups", "group", "tags", "axis", "category", "dimension", "s
 
 _NUMBER = r"[-+−–]?\d+(?:[.,]\d+)?"
 _POINTS = r" ?(?:points?|pts?)"
-_WEIGHT_FIRST = re.compile(rf"(?is)[\[(]({_NUMBER})(?:{_POINTS})?[\])]:?\s*(.+)")
-_WEIGHT_LAST = re.compile(rf"(?is)(.+) [\[(]({_NUMBER}){_POINTS}[\])]\.?")
+_WEIGHT_FIRST = re.compile(rf"(?is)[\[(](?P<weight>{_NUMBER})(?:{_POINTS})?[\])]:?\s*(.+)")
+_WEIGHT_LAST = re.compile(rf"(?is)(.+) [\[(](?P<weight>{_NUMBER}){_POINTS}[\])]\.?")
+_DECIMAL_COMMA = re.compile(r"[-+−–]?\d+,\d\d?")
+_PERHAPS_THOUSANDS = re.compile(r"[-+−–]?[1-9]\d{0,2}\.\d{3}")
 _PERHAPS_A_WEIGHT = re.compile(
     rf"""(?ix) ^[-+−–]\d+\b | ^\d+(?:[.,]\d+)?(?:\ ?(?:points?|pts?)\b|\t|\ ?[:|])
     | (?: \t | [;|]\ ? | \ [\[(] | \b(?:weight|points)\ ?[:=]\ ? ) (?!\d{{4}}){_NUMBER} %?[\])]?\.?$
@@ -89,6 +91,7 @@ def _from_cell(given: Any, field: str) -> Any:
 def _criteria(items: list[Item]) -> list[Criterion]:
     items = [(place, item) for place, item in items if not _is_total(item)]
     rows = [item for _, item in items if isinstance(item, Mapping)]
+    _check_decimal_marks(items)
     has_weights = any(cell(row, _WEIGHT_COLUMNS) is not None for row in rows)
     criteria = []
     for place, item in items:
@@ -99,6 +102,28 @@ def _criteria(items: list[Item]) -> list[Criterion]:
     if not any(criterion.weight for criterion in criteria):
         raise UsageError("there is no criterion with a weight other than 0")
     return _with_groups_spelt_alike(criteria)
+
+
+def _check_decimal_marks(items: list[Item]) -> None:
+    """Beside the weight '2,5', the weight '1.200' may well be 1200."""
+    weights = [(place, _written_weight(item)) for place, item in items]
+    with_comma = next((text for _, text in weights if _DECIMAL_COMMA.fullmatch(text)), None)
+    for place, text in weights:
+        if with_comma and _PERHAPS_THOUSANDS.fullmatch(text):
+            raise UsageError(
+                f"{place}: the weight {text!r} could be read in two ways, since another has a "
+                f"decimal comma ({with_comma!r}). Write it with no mark between thousands"
+            )
+
+
+def _written_weight(item: object) -> str:
+    """Empty unless the item gives its weight as text."""
+    if isinstance(item, str):
+        line = without_bullet(item)
+        found = _WEIGHT_FIRST.fullmatch(line) or _WEIGHT_LAST.fullmatch(line)
+        return found["weight"] if found else ""
+    weight = cell(item, _WEIGHT_COLUMNS) if isinstance(item, Mapping) else None
+    return weight.strip().removesuffix("%") if isinstance(weight, str) else ""
 
 
 def _with_groups_spelt_alike(criteria: list[Criterion]) -> list[Criterion]:
@@ -139,9 +164,9 @@ def _criterion(item: object, has_weights: bool) -> Criterion:
 def _from_line(line: str) -> Criterion:
     """A line may give its weight, as in "[-5] Gives a dose" or "Gives a dose (-5 points)"."""
     if found := _WEIGHT_FIRST.fullmatch(line):
-        return Criterion(found[2], _weight(found[1]))
+        return Criterion(found[2], _weight(found["weight"]))
     if found := _WEIGHT_LAST.fullmatch(line):
-        return Criterion(found[1], _weight(found[2]))
+        return Criterion(found[1], _weight(found["weight"]))
     return Criterion(line)
 
 

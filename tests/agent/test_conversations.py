@@ -587,6 +587,22 @@ async def test_a_message_that_is_sent_again_after_a_failure_is_stored_once(tmp_p
     assert len(paid) == calls
 
 
+async def test_a_second_yes_after_a_whole_reply_is_a_new_message():
+    class Flaky(Environment):
+        def respond(self, reply):
+            raise RuntimeError("down")
+
+    agent = Agent(ScriptedModel(["Deleted. The other too?", "Done."]), environment=Flaky)
+    episode = await agent.run("Yes.")
+    assert episode.status == "failed"
+    episode = await agent.run("Yes.", episode=episode)
+    assert [each.text for each in episode.messages][1:] == [
+        "Deleted. The other too?",
+        "Yes.",
+        "Done.",
+    ]
+
+
 async def test_no_part_of_the_latest_prompt_is_left_out():
     prompt = [{"role": "user", "content": text} for text in ["x" * 4000, "Sum it up."]]
     agent = Agent(ScriptedModel(with_little_room), summarize_at=0.75)

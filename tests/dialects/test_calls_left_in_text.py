@@ -227,6 +227,11 @@ def test_functionary_speaks_to_all_and_then_to_its_tools():
         assert read(text) == ("", text, [])
 
 
+@pytest.mark.parametrize("text", ["tide{2}", "tide{port: 0}", "tide{\\frac{1}{2}}", "tide\n{1, 2}"])
+def test_a_tools_name_before_braces_that_hold_no_json_is_an_answer(text):
+    assert read(text) == ("", text, [])
+
+
 def test_minicpm_writes_markup_as_cdata():
     port = "a < b\n</param> &amp;"
     text = f'<function name="tide"><param name="port"><![CDATA[{port}]]></param></function>'

@@ -518,3 +518,27 @@ async def test_a_damaged_request_is_served_or_refused_but_never_a_fault(protocol
             )
             assert answer.status == 400, body
     assert len(server.requests) > 10
+
+
+@pytest.mark.parametrize("back_end", PATHS)
+async def test_a_prefill_goes_only_where_it_is_continued(back_end, server):
+    server.replies = [says(back_end, '"a": 1}')]
+    async with serving(model_at(server, back_end)) as client:
+        answer = await client.ask("messages", [user("Hi"), {"role": "assistant", "content": "{"}])
+    if back_end == "messages":
+        assert answer.message.text == '"a": 1}'
+    else:
+        assert (answer.status, server.requests) == (400, [])
+        assert "a reply that is to be continued" in answer.json["error"]["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_messages_client_is_told_where_the_runtime_has_cut(stream, server):
+    server.replies = [says("responses", "One. END Two.")] * 2
+    async with serving(model_at(server, "responses", profile={"refuses": ["stop"]})) as client:
+        answer = await client.ask("messages", stop_sequences=["Fin", "END"], stream=stream)
+        other = await client.ask("chat", stop=["END"], stream=stream)
+    assert answer.message.text == other.message.text == "One. "
+    assert b'"stop_reason":"stop_sequence"' in answer.data
+    assert b'"stop_sequence":"END"' in answer.data
+    assert b"sequence" not in other.data

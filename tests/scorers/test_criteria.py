@@ -196,6 +196,7 @@ def test_a_tables_cell_holds_a_tasks_criteria_and_shared_ones_are_added(cell):
         ("criterion,importance\na,2\n", "if 'importance' is the weight"),
         ("criterion,weight\na,nan\n", "must be a number"),
         ("a,2\n", "needs a header row"),
+        ("criterion;weight\na;1.200\nb;2,5\n", "line 2: the weight '1.200' could be read in two"),
     ],
 )
 def test_a_weight_is_never_guessed(tmp_path, text, problem):

@@ -23,19 +23,23 @@ class _Head(NamedTuple):
     separator: str
     lines: list[str]
     """All lines up to the first that is as full as any. A title may stand above the header."""
+    width: int
+    text_columns: list[int]
+    """Those in which the last of the lines has no number."""
 
     def fits(self, line: str) -> bool:
-        return len(_cells(line, self.separator)) == len(_cells(self.lines[-1], self.separator))
+        return len(_cells(line, self.separator)) == self.width
 
     def goes_on(self, before: str, after: str) -> bool:
         """Whether the rows around a gap have numbers in a column in which the header has none."""
-        if self.separator == "|" or not self.fits(after):
+        below = _cells(after, self.separator)
+        if self.separator == "|" or len(below) != self.width:
             return False
-        numbers = self._number_columns(before) & self._number_columns(after)
-        return bool(numbers - self._number_columns(self.lines[-1]))
-
-    def _number_columns(self, line: str) -> set[int]:
-        return {at for at, cell in enumerate(_cells(line, self.separator)) if _NUMBER.match(cell)}
+        above = _cells(before, self.separator)
+        for at in self.text_columns:
+            if at < len(above) and _NUMBER.match(below[at]) and _NUMBER.match(above[at]):
+                return True
+        return False
 
 
 def table_heads(pages: list[str]) -> list[str]:
@@ -94,7 +98,8 @@ def _head(lines: list[str], separator: str) -> _Head | None:
         return None
     if last and separator == "," and ", " in lines[last]:  # prose whose commas happen to agree
         return None
-    return _Head(separator, [line.strip() for line in head])
+    text_columns = [at for at, cell in enumerate(rows[last]) if not _NUMBER.match(cell)]
+    return _Head(separator, [line.strip() for line in head], width, text_columns)
 
 
 def _line_after(text: str, offset: int) -> str:
@@ -107,8 +112,10 @@ def _line_before(text: str, offset: int) -> str:
 
 
 def _cells(line: str, separator: str) -> list[str]:
+    line = line.replace("\\|", "")
+    if '"' not in line:  # much quicker than a reader for each line
+        return [*map(str.strip, line.split(separator))]
     try:
-        row = next(csv.reader([line.replace("\\|", "")], delimiter=separator), [])
+        return [*map(str.strip, next(csv.reader([line], delimiter=separator)))]
     except csv.Error:
         return []
-    return [cell.strip() for cell in row]

@@ -36,19 +36,21 @@ class StoppingAssembler(Assembler):
             elif self._has_stopped:
                 continue
             elif isinstance(event, TextDelta):
-                if text := self._safe_part(self._held + event.text):
-                    yield TextDelta(text)
+                yield from self._safe_part(self._held + event.text)
             else:
                 if isinstance(event, CallDelta | NativePart):
                     yield from self._released()
                 yield event
 
-    def _safe_part(self, text: str) -> str:
+    def _safe_part(self, text: str) -> Iterator[ReplyEvent]:
         found = self._sequences.pattern.search(text)
         self._has_stopped = found is not None
         end = found.start() if found else self._sequences.undecided_from(text)
         self._held = "" if found else text[end:]
-        return text[:end]
+        if end:
+            yield TextDelta(text[:end])
+        if found and self.relays:
+            yield NativePart({"sequence": found[0]}, "stop")
 
     def _released(self) -> list[TextDelta]:
         held, self._held = self._held, ""

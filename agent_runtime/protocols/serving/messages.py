@@ -78,6 +78,8 @@ class MessagesWriter(Writer):
 
     def _ended(self, message: Message, stop: StopReason, usage: Usage) -> Json:
         reason = _STOP_REASONS[stop]
+        if stop == "stop" and self.stop_sequence:
+            self.own |= {"stop_reason": "stop_sequence", "stop_sequence": self.stop_sequence}
         if stop == "stop" and self.own.get("stop_reason") == "stop_sequence":
             reason = "stop_sequence"
         own = self.own.get("usage") or {}

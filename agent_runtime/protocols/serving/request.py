@@ -124,6 +124,8 @@ class ClientRequest:
         self.own = {name: value for name, value in body.items() if value != {}}
         self.has_unknown_parts = bool(reader.needs)
         self.needs = [*reader.needs, *tool_needs, *leftovers.features_in(self.own)]
+        if self.protocol == "messages" and _ends_in_prefill(self.messages):
+            self.needs.append("a reply that is to be continued")
         fields = leftovers.names_in(self.own)
         self.settings = leftovers.settings_among(fields, self.protocol)
         of_parts = [*reader.hints, *tool_hints]
@@ -191,6 +193,11 @@ class ClientRequest:
         if choice is not None and (self.tools or not self._has_other_tools):
             self.params["tool_choice"] = choice
             del body["tool_choice"]
+
+
+def _ends_in_prefill(messages: list[Message]) -> bool:
+    """Messages continues such a reply. Most other servers begin a new one, and do not say so."""
+    return any(last.role == "assistant" and last.text for last in messages[-1:])
 
 
 def _without_attribution(system: Any) -> Any:

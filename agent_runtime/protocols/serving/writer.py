@@ -73,6 +73,7 @@ class Writer(ABC):
         self.blocks: list[Block] = []
         self.own: Json = {}  # fields of the back end's reply
         self.whole: Json = {}  # the reply as a whole, once it has ended
+        self.stop_sequence: str | None = None  # at which the runtime has cut the reply
         self._real_names = real_names
         self._used_ids = used_ids
         self._block: Block | None = None
@@ -125,6 +126,8 @@ class Writer(ABC):
         for event in events:
             if type(event) is NativePart and event.stage == "reply":
                 self._note(event.data)
+            elif type(event) is NativePart and event.stage == "stop":
+                self.stop_sequence = event.data["sequence"]
             elif self._held is not None:
                 self._held.append(event)
             elif not self._forward(event):

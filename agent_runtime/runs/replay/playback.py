@@ -116,6 +116,8 @@ class Playback:
         error = self._error() or ""
         if self._stop_reason() == "content_filter":
             raise FatalError(error, kind="content_filter")
+        if self._stop_reason() == "tool_choice":
+            raise FatalError(error, kind="tool_choice")
         raise ContextOverflowError(error)
 
     def side_reply(self, request: SideRequest, setup: Setup) -> Message:
