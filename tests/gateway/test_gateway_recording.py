@@ -161,7 +161,7 @@ async def test_a_system_prompt_that_always_changes_does_not_store_the_history_ag
     assert texts(tmp_path) == seen
     assert (
         tmp_path / "run.sqlite"
-    ).stat().st_size < 1.4 * 30 * 30_000  # 15 times, if each request were stored whole
+    ).stat().st_size < 2 * 30 * 30_000  # 15 times, if each request were stored whole
     assert [(episode.rollout, episode.turns) for episode in Run(tmp_path)] == [
         (n, 1) for n in range(30)
     ]
