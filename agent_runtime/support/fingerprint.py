@@ -358,7 +358,7 @@ class _Digest:
         elif kind is string.Template:
             self._add(value.template)
         elif not user_code.is_users(kind):
-            self._add_named(value, _record_fields(value))
+            self._add_named(value, _chosen_fields(value))
             self._add(*user_code.wrapped(value))
         return "object"
 
@@ -455,6 +455,31 @@ def _record_fields(value: Any) -> dict[str, Any]:
     if issubclass(kind, msgspec.Struct) and kind.__struct_config__.frozen:
         return msgspec.structs.asdict(value)
     return {}
+
+
+def _chosen_fields(record: Any) -> dict[str, Any]:
+    """Without those at their defaults, so that a release which adds a field changes no digest."""
+    declared: tuple[Any, ...] = ()
+    if dataclasses.is_dataclass(type(record)):
+        declared = dataclasses.fields(record)
+    elif issubclass(type(record), msgspec.Struct):
+        with contextlib.suppress(NameError):  # an annotation that only a type checker can read
+            declared = msgspec.structs.fields(record)
+    chosen = _record_fields(record)
+    for field in declared:
+        is_container = field.default_factory in (list, dict, set, tuple)
+        default = field.default_factory() if is_container else field.default
+        if field.name in chosen and _is_same(chosen[field.name], default):
+            del chosen[field.name]
+    return chosen
+
+
+def _is_same(value: Any, default: object) -> bool:
+    if type(value) is not type(default):
+        return False
+    if isinstance(value, _CONTAINERS):  # their items may not be comparable
+        return value is default or not (value or default)
+    return value is default or (type(value) in (str, int, float) and value == default)
 
 
 def _own_attributes(value: object) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -88,27 +87,52 @@ def test_a_migration_that_fails_leaves_format_1(old, monkeypatch):
     assert contents(old)["run.sqlite"] == before
 
 
+# Upgrades copy after copy of a store, each in a process that is killed a little later.
+KILL_AT_MANY_WRITES = """
+import itertools, os, pathlib, shutil, sys
+import apsw
+from agent_runtime.store.writer import StoreWriter
+
+def or_die(action):
+    def act(*arguments):
+        if next(writes) == number:
+            os.kill(os.getpid(), 9)
+        return action(*arguments)
+    return act
+
+class File(apsw.VFSFile):
+    xWrite = or_die(apsw.VFSFile.xWrite)
+    xSync = or_die(apsw.VFSFile.xSync)
+
+class Disk(apsw.VFS):
+    xDelete = or_die(apsw.VFS.xDelete)
+    def xOpen(self, name, flags):
+        return File("unix", name, flags)
+
+disk = Disk("dying", "unix", makedefault=True)
+for number in itertools.count(step=3):
+    copy = shutil.copytree(sys.argv[1], pathlib.Path(sys.argv[2], str(number)))
+    writes = itertools.count()
+    if not os.fork():
+        StoreWriter(copy).close()
+        os._exit(0)
+    if os.waitstatus_to_exitcode(os.wait()[1]) != -9:
+        break"""
+
+
 @pytest.mark.slow
-def test_a_kill_during_the_migration_leaves_format_1(old):
+def test_a_kill_at_any_point_of_the_migration_loses_nothing(old, tmp_path):
     before = records(old)
-    program = f"""
-import os, pathlib
-from agent_runtime.store import schema, writer
-create = schema.create_missing
-def die(sql):
-    sql.execute("PRAGMA cache_size = 1")  # so that changed pages reach the file
-    create(sql)
-    os.kill(os.getpid(), 9)
-schema.create_missing = die
-writer.StoreWriter(pathlib.Path({str(old)!r}))"""
-    assert (
-        subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGKILL
+    subprocess.run(
+        [sys.executable, "-c", KILL_AT_MANY_WRITES, old, tmp_path / "killed"], check=True
     )
-    assert (old / "run.sqlite-journal").exists()
-    assert records(old) == before
-    assert sql(old, "PRAGMA user_version") == [(1,)]
-    StoreWriter(old).close()
-    assert records(old) == before
+    versions = []
+    for copy in (tmp_path / "killed").iterdir():
+        assert records(copy) == before
+        versions += sql(copy, "PRAGMA user_version")
+        StoreWriter(copy).close()
+        assert records(copy) == before
+    assert versions.count((1,)) > 10 and versions.count((2,)) > 1
 
 
 def test_a_store_that_an_older_release_is_writing_is_not_migrated(old, monkeypatch):

@@ -1,11 +1,10 @@
 """A reader passes over a field that it does not know, so a renamed one would be lost in silence."""
 
-import typing
+import json
 
-import msgspec
 import pytest
 
-from agent_runtime.episodes.steps import Step
+from tests.support.format_samples import STORED, stored_fields
 
 # By each record's tag, or else its class's name.
 FORMAT_1 = {
@@ -30,21 +29,16 @@ FORMAT_1 = {
     "Timing": "e2el ttft tpot itl_median itl_p99 queued retrying",
     "Tokens": "shared prompt_ids output_ids logprobs",
 }
-
-
-def collect_records(hint, found):
-    """Adds the structs that a type hint leads to, by the name that they are stored under."""
-    if not (isinstance(hint, type) and issubclass(hint, msgspec.Struct)):
-        for inner in typing.get_args(hint):
-            collect_records(inner, found)
-    elif hint not in found.values():
-        found[hint.__struct_config__.tag or hint.__name__] = hint
-        for inner in typing.get_type_hints(hint).values():
-            collect_records(inner, found)
+FORMAT_2 = json.loads((STORED / "format-2/fields.json").read_text())
 
 
 @pytest.mark.parametrize("name", FORMAT_1)
-def test_every_stored_field_is_still_read(name):
-    records = {}
-    collect_records(Step, records)
-    assert set(FORMAT_1[name].split()) - set(records[name].__struct_encode_fields__) == set()
+def test_every_field_of_format_1_is_still_read(name):
+    assert set(FORMAT_1[name].split()) - set(stored_fields()[name]) == set()
+
+
+def test_every_field_of_format_2_is_still_read():
+    today = stored_fields()
+    assert "tool_note" in FORMAT_2
+    for name, fields in FORMAT_2.items():
+        assert set(fields) - set(today[name]) == set(), name

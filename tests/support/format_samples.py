@@ -13,7 +13,10 @@ import multiprocessing
 import os
 import shutil
 import sys
+import typing
 from pathlib import Path
+
+import msgspec
 
 from agent_runtime import (
     Agent,
@@ -21,10 +24,12 @@ from agent_runtime import (
     FunctionModel,
     Model,
     Run,
+    Score,
     fork_run,
     run_batch,
     score_run,
 )
+from agent_runtime.episodes.steps import Step
 from agent_runtime.store.schema import FORMAT_VERSION
 from agent_runtime.store.writer import StoreWriter
 from agent_runtime.training import export_run, import_run
@@ -56,6 +61,19 @@ def unpack(samples, to):
         packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
         packed.unlink()
     return folder
+
+
+def stored_fields():
+    """The fields of each record in a step or a score, by its tag or else its class's name."""
+    found = {}
+    hints = [Step, Score]
+    for hint in hints:  # it grows
+        if not (isinstance(hint, type) and issubclass(hint, msgspec.Struct)):
+            hints.extend(typing.get_args(hint))
+        elif (name := hint.__struct_config__.tag or hint.__name__) not in found:
+            found[name] = hint.__struct_encode_fields__
+            hints.extend(typing.get_type_hints(hint).values())
+    return found
 
 
 def _write_lines(path, rows):
@@ -173,6 +191,7 @@ async def _write_provider_batch():
 
 async def _write_all():
     Path("python.txt").write_text(PYTHON)
+    Path("fields.json").write_text(json.dumps(stored_fields(), indent=1))
     await _write_batch_and_fork()
     await _write_recording()
     _write_import()

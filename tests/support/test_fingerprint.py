@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -285,3 +287,22 @@ def test_other_flags_keys_limits_and_a_sets_order_are_no_change(tmp_path, monkey
         monkeypatch.setenv("TURN", n)
         digests.add(digest_in_file(tmp_path / f"{n}.py", source.replace("?", n)))
     assert len(digests) == 1
+
+
+@pytest.mark.parametrize("kind", ["dataclass", "struct"])
+def test_a_field_that_a_release_adds_to_its_record_changes_no_digest(kind):
+    """Otherwise a new option of `Tool` would refuse the resume of every environment's run."""
+
+    def of_release(added, **values):
+        fields = [("limit", int, 10), *added]
+        if kind == "struct":
+            record = msgspec.defstruct("Record", fields, frozen=True)
+        else:
+            record = dataclasses.make_dataclass("Record", fields, frozen=True)
+        record.__module__ = "agent_runtime"
+        return fingerprint(record(**values))
+
+    added = [("pinned", bool, False), ("tags", tuple, ())]
+    assert of_release([]) == of_release(added) != of_release(added, pinned=True)
+    assert of_release([], limit=5) == of_release(added, limit=5) != of_release(added)
+    assert of_release(added, tags=("a",)) != of_release(added)
