@@ -216,10 +216,7 @@ class Routed(FakeServer):
         app = web.Application()
         app.router.add_post("/v1/chat/completions", self._answer)
         app.router.add_get("/v1/models", self._list)
-        self._runner = web.AppRunner(app, shutdown_timeout=0.01)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.port = self._runner.addresses[0][1]
+        await self._serve(app, shutdown_timeout=0.01)
 
     async def _list(self, _):
         return web.json_response({"data": [{"id": "Qwen/Qwen3-8B"}]})

@@ -54,16 +54,10 @@ def refusal(status, message="No.", headers=None, **fields):
     )
 
 
-class FakeServer:
-    """A server that gives its `replies` in turn, and repeats the last one.
+class ServerInThread:
+    """Serves while it is entered. A subclass's `_start` gives its application to `_serve`."""
 
-    Each is a JSON value, a `Raw`, or a function of the request's body.
-    """
-
-    def __init__(self, *replies, port=0):
-        self.replies = list(replies)
-        self.requests = []
-        self.port = port
+    port = 0
 
     @property
     def url(self):
@@ -82,13 +76,28 @@ class FakeServer:
         self._thread.join()
         self._loop.close()
 
-    async def _start(self):
-        app = web.Application(client_max_size=2**28)
-        app.router.add_post("/{path:.*}", self._answer)
-        self._runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
+    async def _serve(self, app, **options):
+        self._runner = web.AppRunner(app, **options)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024).start()
         self.port = self._runner.addresses[0][1]
+
+
+class FakeServer(ServerInThread):
+    """A server that gives its `replies` in turn, and repeats the last one.
+
+    Each is a JSON value, a `Raw`, or a function of the request's body.
+    """
+
+    def __init__(self, *replies, port=0):
+        self.replies = list(replies)
+        self.requests = []
+        self.port = port
+
+    async def _start(self):
+        app = web.Application(client_max_size=2**28)
+        app.router.add_post("/{path:.*}", self._answer)
+        await self._serve(app, shutdown_timeout=0.01, handler_cancellation=True)
 
     async def _answer(self, request):
         body = await request.json()

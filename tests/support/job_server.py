@@ -3,18 +3,16 @@
 A job moves one state on each time that it is looked at, unless its state is in `holds`.
 """
 
-import asyncio
 import json
 import random
 import re
-import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from aiohttp import web
 
-from tests.support.fake_server import chat
+from tests.support.fake_server import ServerInThread, chat
 
 INPUT_TOKENS = 1000
 OUTPUT_TOKENS = 100
@@ -95,7 +93,7 @@ class Job:
     lines: list = field(default_factory=list)  # (is a reply, the line)
 
 
-class JobServer:
+class JobServer(ServerInThread):
     """`fate` gives each request's: ok, expired, missing, or an error as (status, type, message).
 
     `hooks` are async functions by moment. A response that one returns takes the usual one's place.
@@ -116,25 +114,8 @@ class JobServer:
         self._uploads = 0
 
     @property
-    def url(self):
-        return f"http://127.0.0.1:{self.port}/v1"
-
-    @property
     def job_sizes(self):
         return [len(job.requests) for job in self.jobs.values()]
-
-    def __enter__(self):
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
-        return self
-
-    def __exit__(self, *_):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
 
     async def _start(self):
         app = web.Application(client_max_size=2**29)
@@ -149,10 +130,7 @@ class JobServer:
         app.router.add_get("/v1/files/{id}/content", self._results)
         for path in ("responses", "chat/completions", "messages"):
             app.router.add_post(f"/v1/{path}", self._answer_live)
-        self._runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.port = self._runner.addresses[0][1]
+        await self._serve(app, shutdown_timeout=0.1, access_log=None)
 
     async def _at(self, moment, request):
         self.keys.add(request.headers.get("x-api-key") or request.headers.get("authorization"))
