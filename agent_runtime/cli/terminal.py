@@ -43,14 +43,14 @@ def discard(stream: IO[str]) -> None:
 
 
 @functools.cache
-def console(*, stderr: bool = True) -> "Console":
+def console() -> "Console":
     from rich.console import Console
 
     class Lasting(Console):
         def on_broken_pipe(self) -> None:
             discard(self.file)
 
-    return Lasting(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return Lasting(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def say(text: str, style: str | None = None, *, end: str = "\n") -> None:

@@ -184,10 +184,10 @@ def compare_many_with(
 
 
 def is_folder_of_runs(folder: Path) -> bool:
-    return bool(_runs_in(folder))
+    return bool(runs_in(folder))
 
 
-def _runs_in(folder: Path) -> list[Path]:
+def runs_in(folder: Path) -> list[Path]:
     if (folder / RUN_FILE).exists():
         return []
     found = [file.parent for file in folder.glob(f"*/{RUN_FILE}")]
@@ -195,7 +195,7 @@ def _runs_in(folder: Path) -> list[Path]:
 
 
 def _folders(given: RunLike | Iterable[RunLike]) -> list[Path]:
-    folders = folders_of([run for each in folders_of(given) for run in _runs_in(each) or [each]])
+    folders = folders_of([run for each in folders_of(given) for run in runs_in(each) or [each]])
     if len(folders) == 1:
         with outcomes_of(folders[0]):  # which says what is wrong with a folder that is no run
             raise UsageError(f"{folders[0]} is the only run. Name another, or a folder of several")

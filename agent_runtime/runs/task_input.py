@@ -17,10 +17,10 @@ from agent_runtime.runs.task_agents import FIELDS_WITH_NEEDS, TaskAgents
 from agent_runtime.runs.task_list import Row, TaskList, naming
 from agent_runtime.scorers.loading import Scorer
 from agent_runtime.store.writer import StoreWriter
+from agent_runtime.support.json_values import Rows
 from agent_runtime.tasks.files import attachments_folder, numbered, read_rows
 from agent_runtime.tasks.reader import TaskReader
 from agent_runtime.tasks.scenario_files import ScenarioRow
-from agent_runtime.tasks.text import Rows
 
 Tasks = str | os.PathLike[str] | Iterable[Any]
 

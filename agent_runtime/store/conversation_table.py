@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agent_runtime.episodes.episode import Episode
 from agent_runtime.messages import Json
-from agent_runtime.store.reader import CONVERSATIONS, PUT_SCORE, score_row
+from agent_runtime.store.reader import CONVERSATIONS, PUT_SCORE, json_or_null, score_row
 from agent_runtime.store.records import Record
 from agent_runtime.store.task_table import TaskTable
 from agent_runtime.store.writer import (
@@ -19,7 +19,6 @@ from agent_runtime.store.writer import (
     UPDATE_EPISODE,
     Entry,
     StoreWriter,
-    json_or_null,
     summary_row,
 )
 from agent_runtime.tasks.fields import encode_task

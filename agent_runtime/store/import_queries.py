@@ -9,10 +9,6 @@ def episode_numbers(store: StoreReader) -> dict[str, int]:
     return dict(store.sql.rows("SELECT id, number FROM episodes"))
 
 
-def last_step_of(store: StoreReader, episode: int) -> int:
-    return int(store.sql.value("SELECT head FROM episodes WHERE number = ?", (episode,)))
-
-
 def stored_task(store: StoreReader, id: str) -> Json | None:
     data = store.sql.value("SELECT data FROM tasks WHERE id = ?", (id,))
     return store.sql.decode(data, Json) if data else None

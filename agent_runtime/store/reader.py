@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,11 +53,11 @@ def score_row(episode: int, head: int, name: str, score: Score) -> tuple[object,
         usage = msgspec.json.encode(score.usage).decode()
     row: tuple[object, ...] = episode, head, name, score.value, cost
     row += score.error, usage, score.explanation, score.unreadable, score.scorer
-    return *row, score.label, _as_json(score.turns), _as_json(score.criteria)
+    return *row, score.label, json_or_null(score.turns), json_or_null(score.criteria)
 
 
-def _as_json(items: Sequence[object]) -> str | None:
-    return msgspec.json.encode(items).decode() if items else None
+def json_or_null(value: object) -> str | None:
+    return msgspec.json.encode(value).decode() if value else None
 
 
 class StoreReader:

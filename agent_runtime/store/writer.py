@@ -21,6 +21,7 @@ from agent_runtime.store.reader import (
     PUT_SCORE,
     USAGE_COLUMNS,
     StoreReader,
+    json_or_null,
     score_row,
 )
 from agent_runtime.store.records import FINISHED, NOTHING_YET, Record, Summary
@@ -290,7 +291,3 @@ def require_source(store: StoreReader, wanted: str) -> None:
 def summary_row(entry: Entry) -> tuple[object, ...]:
     summary = entry.summary
     return (entry.head, *astuple(summary)[:-1], *astuple(summary.usage), entry.number)
-
-
-def json_or_null(value: object) -> str | None:
-    return msgspec.json.encode(value).decode() if value else None

@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from agent_runtime.errors import UsageError
-from agent_runtime.support.json_values import JsonReader
+from agent_runtime.support.json_values import JsonReader, Rows
 from agent_runtime.support.lines import decoded
 from agent_runtime.support.options import import_extra
 from agent_runtime.tasks import scenario_files
 from agent_runtime.tasks.fields import SHAPING_NAMES
 from agent_runtime.tasks.headers import HEADER_SEARCH_ROWS
 from agent_runtime.tasks.tables import find_layout, table_rows
-from agent_runtime.tasks.text import Rows, checked_lines
+from agent_runtime.tasks.text import checked_lines
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _TABLE = (".csv", ".tsv", ".tab")

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from agent_runtime.errors import UsageError
+from agent_runtime.support.json_values import Rows
 from agent_runtime.support.lines import MAX_ROW_CHARS
 from agent_runtime.tasks import headers
-from agent_runtime.tasks.text import Rows
 
 MAX_HEADER_CHARS = 100_000
 

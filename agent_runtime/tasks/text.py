@@ -1,11 +1,9 @@
 """A task file's text, refused with its line where it is not decodable or a row is too long."""
 
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 from agent_runtime.support.lines import decoded, numbered_lines
-
-Rows = Iterator[tuple[str, Any]]  # each with its place
 
 
 def checked_lines(file: TextIO) -> Iterator[str]:

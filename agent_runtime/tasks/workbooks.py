@@ -11,8 +11,8 @@ from typing import IO, Any
 import openpyxl
 
 from agent_runtime.errors import UsageError
+from agent_runtime.support.json_values import Rows
 from agent_runtime.tasks import headers
-from agent_runtime.tasks.text import Rows
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 

@@ -7,9 +7,10 @@ from opentelemetry.trace import Span
 
 from agent_runtime.agent.tool_scope import ToolScope
 from agent_runtime.messages import Message, ToolCall
+from agent_runtime.support.options import without_none
 from agent_runtime.tools.dispatch import Dispatcher, Outcome
 from agent_runtime.tools.tool import Tool
-from agent_runtime.tracing.spans import STATUS, Spans, known
+from agent_runtime.tracing.spans import STATUS, Spans
 
 
 class TracedDispatcher(Dispatcher):
@@ -53,7 +54,7 @@ class TracedDispatcher(Dispatcher):
             "agent_runtime.cached": result.cached,
             "agent_runtime.replayed": self._scope.was_recorded(call) or None,
         }
-        span.set_attributes(known(sources))
+        span.set_attributes(without_none(sources))
         if content := self._spans.content_for(span):
             span.set_attribute("gen_ai.tool.call.result", content.text(result.text))
             if result.ran_with is not None:

@@ -12,12 +12,12 @@ from agent_runtime.agent.step_writer import StepWriter
 from agent_runtime.agent.tool_scope import ToolScope
 from agent_runtime.models.conversation import backend_wrappers
 from agent_runtime.support.logs import log_listeners
-from agent_runtime.support.options import import_extra
+from agent_runtime.support.options import import_extra, without_none
 from agent_runtime.tools.dispatch import Dispatcher
 from agent_runtime.tools.tool import Tool
 from agent_runtime.tracing.calls import TracedDispatcher
 from agent_runtime.tracing.requests import TracedBackend
-from agent_runtime.tracing.spans import STATUS, Spans, known
+from agent_runtime.tracing.spans import STATUS, Spans
 
 
 class Tracing(Observer):
@@ -67,7 +67,7 @@ class Tracing(Observer):
                 "agent_runtime.delay": fields["delay"],
                 "exception.message": content.text(fields["error"]) if content else None,
             }
-            span.add_event("retry", known(attributes))
+            span.add_event("retry", without_none(attributes))
         elif event == "tool_exception":
             span.add_event("exception", {"exception.type": type(fields["exc_info"]).__name__})
 

@@ -10,10 +10,11 @@ from agent_runtime.models.backends.base import Attempts, Backend, Listener, Turn
 from agent_runtime.models.live import LiveModel
 from agent_runtime.models.settings import ModelSettings
 from agent_runtime.support.logs import log_position
+from agent_runtime.support.options import without_none
 from agent_runtime.tools.context import Suspend
 from agent_runtime.tracing.content import Content
 from agent_runtime.tracing.response_names import response_names
-from agent_runtime.tracing.spans import STATUS, Spans, known
+from agent_runtime.tracing.spans import STATUS, Spans
 
 # Where the conventions have another name for a provider than we do.
 _PROVIDERS = {
@@ -82,7 +83,7 @@ class TracedBackend:
             "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
             "agent_runtime.cost": usage.cost,
         }
-        span.set_attributes(known(counts))
+        span.set_attributes(without_none(counts))
 
 
 def _about_model(settings: ModelSettings) -> Json:
@@ -115,7 +116,7 @@ def _about_turn(turn: Turn) -> Json:
         "gen_ai.response.time_to_first_chunk": turn.timing.ttft if turn.timing else None,
         "agent_runtime.replica": turn.replica,
     }
-    return known(attributes)
+    return without_none(attributes)
 
 
 def _input(content: Content, messages: Sequence[Message], request: TurnRequest) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from agent_runtime.protocols.sse import EventSplitter
-from agent_runtime.tracing.spans import known
+from agent_runtime.support.options import without_none
 
 MAX_EVENTS = 5  # every protocol has the names in its first event, but a server may send others
 MAX_NAME_CHARS = 200
@@ -27,7 +27,9 @@ def response_names(chunks: Sequence[bytes]) -> dict[str, str]:
             names = outer.message or outer.response or outer
             if names.id or names.model:
                 found = {"gen_ai.response.id": names.id, "gen_ai.response.model": names.model}
-                return {key: text[:MAX_NAME_CHARS] for key, text in known(found).items() if text}
+                return {
+                    key: text[:MAX_NAME_CHARS] for key, text in without_none(found).items() if text
+                }
     return {}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
 
 from agent_runtime.errors import ModelError
+from agent_runtime.support.options import without_none
 from agent_runtime.tools.context import Failure, Halt, Suspend
 from agent_runtime.tracing.content import Content
 
@@ -33,7 +34,7 @@ class Spans:
         with self._tracer.start_as_current_span(
             f"{operation} {subject}" if subject else operation,
             kind=kind,
-            attributes={"gen_ai.operation.name": operation, **known(attributes)},
+            attributes={"gen_ai.operation.name": operation, **without_none(attributes)},
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
@@ -64,8 +65,3 @@ class Spans:
 
     def content_for(self, span: Span) -> Content | None:
         return Content() if self.has_content and span.is_recording() else None
-
-
-def known(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """OpenTelemetry has no empty value."""
-    return {name: value for name, value in attributes.items() if value is not None}

@@ -44,7 +44,7 @@ class _Writer:
         self._chars = 0
 
     def write(self, row: Json) -> None:
-        further = {name: _as_text(row[name]) for name in row if name not in self._types}
+        further = {name: column_text(row[name]) for name in row if name not in self._types}
         self._rows.append(row | further)
         self._chars += _size(row)
         if self._chars >= ROW_GROUP_CHARS:
@@ -65,7 +65,8 @@ class _Writer:
             self._file.close()
 
 
-def _as_text(value: Any) -> str | None:
+def column_text(value: Any) -> str | None:
+    """A value for a column of text, since a column has one type and values may have many."""
     return value if isinstance(value, str | None) else msgspec.json.encode(value).decode()
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from agent_runtime.errors import AgentRuntimeError, UsageError
-from agent_runtime.evals.breakdown import natural_order
+from agent_runtime.evals.many_runs import runs_in
 from agent_runtime.evals.outcomes import Outcomes
 from agent_runtime.runs.run import Run
 from agent_runtime.store import viewer_queries
@@ -38,7 +38,7 @@ class RunCatalog:
         self._turns: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
         self._lock = threading.Lock()
         self.look_for_runs()
-        named = [folder for folder in folders if not _runs_below(folder)]
+        named = [folder for folder in folders if not runs_in(folder)]
         for folder in named:
             if not activity(folder):  # or a batch may still be reading its tasks
                 Run(folder)
@@ -48,7 +48,7 @@ class RunCatalog:
 
     def look_for_runs(self) -> None:
         """Takes in the runs that have appeared, and drops those that are gone. Names are kept."""
-        found = [run for folder in self._given for run in _runs_below(folder) or [folder]]
+        found = [run for folder in self._given for run in runs_in(folder) or [folder]]
         paths = [*dict.fromkeys(run.resolve() for run in found)]
         names = {path: name for name, path in self.folders.items()}
         self.folders = {names.get(path) or _name(path, paths): path for path in paths}
@@ -98,13 +98,6 @@ class RunCatalog:
                     del self._remembered[next(iter(self._remembered))]
         result: T = known[1]
         return result
-
-
-def _runs_below(folder: Path) -> list[Path]:
-    if (folder / RUN_FILE).exists():
-        return []
-    found = [file.parent for file in folder.glob(f"*/{RUN_FILE}")]
-    return sorted(found, key=lambda run: natural_order(run.name))
 
 
 def _name(path: Path, paths: list[Path]) -> str:

@@ -5,8 +5,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import msgspec
-
 from agent_runtime.episodes.episode import Episode
 from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message
@@ -21,7 +19,7 @@ from agent_runtime.training.formats.base import FILTERS, ExportFormat, turns_bef
 from agent_runtime.training.formats.turns import TEMPLATE_OPTIONS
 from agent_runtime.training.options import ExportOptions
 from agent_runtime.training.outcomes import Measures, Omitted, Rollout, Written
-from agent_runtime.training.parquet import parquet_with
+from agent_runtime.training.parquet import column_text, parquet_with
 from agent_runtime.training.ruler import Ruler
 from agent_runtime.training.samples import Counts, LeftOut, Refused, Sample
 
@@ -112,9 +110,9 @@ class TrlTasks(Tasks):
     def row(self, task: Json, columns: Json) -> Json:
         row = {
             "prompt": _text_prompt(task),
-            "target": _as_text(task.get("target")),
+            "target": column_text(task.get("target")),
             "task": task["id"],
-            WHOLE_TASK: _as_text(super().row(task, {})),
+            WHOLE_TASK: column_text(super().row(task, {})),
         }
         return with_columns(row, columns)
 
@@ -138,11 +136,11 @@ class VerlTasks(Tasks):
         columns = dict(columns)
         index = int.from_bytes(hashlib.sha256(task["id"].encode()).digest()[:6])
         row = {
-            "data_source": _as_text(columns.pop("data_source", None)) or "agent_runtime",
+            "data_source": column_text(columns.pop("data_source", None)) or "agent_runtime",
             "prompt": _text_prompt(task),
-            "reward_model": {"style": "rule", "ground_truth": _as_text(task.get("target"))},
+            "reward_model": {"style": "rule", "ground_truth": column_text(task.get("target"))},
             "extra_info": {"index": index, "task": task["id"]},
-            WHOLE_TASK: _as_text(super().row(task, {})),
+            WHOLE_TASK: column_text(super().row(task, {})),
         }
         return with_columns(row, columns)
 
@@ -163,8 +161,3 @@ def _text_prompt(task: Json) -> list[Json]:
         raise Refused("not a prompt of text", "it holds an image, a PDF or a call; use tasks")
     # Trainers apply a chat template to each prompt as they load it, so none can be empty.
     return [{"role": each.role, "content": each.text} for each in messages or [Message("user")]]
-
-
-def _as_text(value: Any) -> str | None:
-    """A column has one type, and targets have many."""
-    return value if isinstance(value, str | None) else msgspec.json.encode(value).decode()

@@ -18,7 +18,8 @@ from agent_runtime.errors import UsageError
 from agent_runtime.messages import Json, Message
 from agent_runtime.runs.run import Run
 from agent_runtime.runs.signatures import with_keywords_of
-from agent_runtime.store.import_queries import episode_numbers, last_step_of
+from agent_runtime.store.histories import last_step
+from agent_runtime.store.import_queries import episode_numbers
 from agent_runtime.store.records import FINISHED
 from agent_runtime.store.run_state import note_end, removed_if_unused
 from agent_runtime.store.run_writer import RunWriter
@@ -185,7 +186,7 @@ class _Importer:
                 if stored.scores[name] == score.value:
                     continue
                 self._count("scores in the run replaced by the file's")
-            store.add_score(number, last_step_of(store, number), name, score)
+            store.add_score(number, last_step(store, number), name, score)
         return True
 
     def _write(self, trajectory: Trajectory, id: str, task: Json) -> None:
