@@ -15,9 +15,10 @@ from agent_runtime.errors import OptionError, UsageError
 from agent_runtime.models.model import Model
 from agent_runtime.models.params import SECRET_PARAMS, Params
 from agent_runtime.runs.batch_options import RunningOptions
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.judge_options import JudgeOptions
-from agent_runtime.scorers.loading import Scorer, load_scorers
+from agent_runtime.scorers.loading import load_scorers
 from agent_runtime.support.options import without_none
 
 

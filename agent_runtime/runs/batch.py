@@ -32,7 +32,8 @@ from agent_runtime.runs.task_list import TaskList, naming
 from agent_runtime.runs.workers.shipping import AgentSource
 from agent_runtime.runs.workers.starting import start_workers
 from agent_runtime.runs.workers.tuning import allow_open_files
-from agent_runtime.scorers.loading import Scorer, check_target, load_scorers
+from agent_runtime.scorers.built_in import Scorer
+from agent_runtime.scorers.loading import check_target, load_scorers
 from agent_runtime.store import run_state
 from agent_runtime.store.jsonl import JsonlFile
 from agent_runtime.store.reader import WORKSPACES

@@ -26,8 +26,8 @@ from agent_runtime.runs.signatures import with_keywords_of
 from agent_runtime.runs.task_agents import TaskAgents
 from agent_runtime.runs.task_list import Row, TaskList, naming
 from agent_runtime.runs.workers.shipping import AgentSource
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.identity import comparable
-from agent_runtime.scorers.loading import Scorer
 from agent_runtime.store import histories
 from agent_runtime.store.reader import WORKSPACES, StoreReader
 from agent_runtime.store.run_writer import EpisodeWriter

@@ -17,9 +17,10 @@ from agent_runtime.runs.scoring_scope import Scope, numbers_of
 from agent_runtime.runs.signatures import with_keywords_of
 from agent_runtime.runs.task_list import naming
 from agent_runtime.runs.workers.tuning import allow_open_files
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.labels import Labels
-from agent_runtime.scorers.loading import Scorer, Scorers, load_scorers
+from agent_runtime.scorers.loading import Scorers, load_scorers
 from agent_runtime.store.report_queries import task as stored_task
 from agent_runtime.store.score_table import Finished, ScoreTable
 from agent_runtime.store.writer import StoreWriter

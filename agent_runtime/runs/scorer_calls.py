@@ -10,9 +10,9 @@ from agent_runtime.episodes.returned_scores import as_score, as_scores
 from agent_runtime.episodes.scores import Score
 from agent_runtime.errors import REQUESTS_OWN_FAULT, AgentRuntimeError, ModelError
 from agent_runtime.runs.progress import Stop
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.judge import Judge
 from agent_runtime.scorers.judge_requests import Draft
-from agent_runtime.scorers.loading import Scorer
 from agent_runtime.store.records import error_text
 from agent_runtime.support.concurrency import as_async
 

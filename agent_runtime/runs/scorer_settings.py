@@ -8,9 +8,10 @@ from agent_runtime.messages import Json
 from agent_runtime.runs.batch_options import JobOptions
 from agent_runtime.runs.changes import differences
 from agent_runtime.runs.scoring import Scoring
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.identity import comparable, describe, is_outdated
 from agent_runtime.scorers.judge import NEEDS_A_STORED_RUN, Judge
-from agent_runtime.scorers.loading import Scorer, check_targets_together, needs_target
+from agent_runtime.scorers.loading import check_targets_together, needs_target
 from agent_runtime.store import jsonl
 from agent_runtime.store.folder import locked
 from agent_runtime.store.score_table import ScoreTable

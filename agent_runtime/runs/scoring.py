@@ -15,9 +15,9 @@ from agent_runtime.errors import StoreError
 from agent_runtime.messages import Usage
 from agent_runtime.runs.batch_options import JobOptions
 from agent_runtime.runs.scorer_calls import Outcome, ScorerCall
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.criteria import lacking
 from agent_runtime.scorers.judge_requests import Draft
-from agent_runtime.scorers.loading import Scorer
 from agent_runtime.store.records import FINISHED
 from agent_runtime.store.score_table import ScoreTable
 from agent_runtime.store.writer import Ended, StoreWriter

@@ -15,7 +15,7 @@ from agent_runtime.messages import Json
 from agent_runtime.runs.batch_options import BatchOptions
 from agent_runtime.runs.task_agents import FIELDS_WITH_NEEDS, TaskAgents
 from agent_runtime.runs.task_list import Row, TaskList, naming
-from agent_runtime.scorers.loading import Scorer
+from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.store.writer import StoreWriter
 from agent_runtime.support.json_values import Rows
 from agent_runtime.tasks.files import attachments_folder, numbered, read_rows

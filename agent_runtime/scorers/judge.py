@@ -15,8 +15,7 @@ from agent_runtime.models.model import Model, as_model
 from agent_runtime.models.variants import without_fallbacks
 from agent_runtime.scorers import criteria, labels
 from agent_runtime.scorers.answer_file import answer_in_file
-from agent_runtime.scorers.answer_verdicts import RUBRIC as RUBRIC
-from agent_runtime.scorers.answer_verdicts import grade_answer
+from agent_runtime.scorers.answer_verdicts import RUBRIC, grade_answer
 from agent_runtime.scorers.criteria_reading import criteria_of
 from agent_runtime.scorers.judge_options import JudgeOptions, checked_options
 from agent_runtime.scorers.judge_requests import Asker, Draft, Material, UnreadableError

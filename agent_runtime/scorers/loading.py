@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from agent_runtime.errors import UsageError
-from agent_runtime.scorers.built_in import BUILT_IN as BUILT_IN
-from agent_runtime.scorers.built_in import Scorer as Scorer
-from agent_runtime.scorers.built_in import as_built_in
+from agent_runtime.scorers.answer_verdicts import RUBRIC
+from agent_runtime.scorers.built_in import BUILT_IN, Scorer, as_built_in
 from agent_runtime.scorers.identity import name_of
-from agent_runtime.scorers.judge import RUBRIC, Judge
+from agent_runtime.scorers.judge import Judge
 from agent_runtime.support.options import (
     check_function,
     described,
