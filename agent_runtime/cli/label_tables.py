@@ -7,8 +7,9 @@ from msgspec.structs import astuple
 from agent_runtime.cli.tables import MAX_CELL, Block, Table
 from agent_runtime.evals import Estimate, Report
 from agent_runtime.evals.criteria import CriteriaReport
-from agent_runtime.evals.figures import counted, interval_text, mean_text, parts_text, score_text
+from agent_runtime.evals.figures import interval_text, mean_text, parts_text, score_text
 from agent_runtime.evals.labels import Agreement, LabelExample, LabelReport
+from agent_runtime.support.phrases import counted
 
 MAX_ROWS = 50
 

@@ -17,7 +17,6 @@ from agent_runtime.evals import Estimate, Report, figures
 from agent_runtime.evals.figures import (
     MAX_LISTED,
     cost_text,
-    counted,
     estimate_cells,
     interval_text,
     mean_text,
@@ -26,6 +25,7 @@ from agent_runtime.evals.figures import (
 from agent_runtime.evals.options import ReportOptions
 from agent_runtime.evals.reports import ScoreReport, report_with
 from agent_runtime.messages import Usage
+from agent_runtime.support.phrases import counted
 from agent_runtime.support.score_bounds import BoundsFlag, read_bounds
 
 

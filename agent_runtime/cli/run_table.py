@@ -6,9 +6,10 @@ from msgspec.structs import astuple
 
 from agent_runtime.cli.tables import Block, Table
 from agent_runtime.evals import Estimate, figures
-from agent_runtime.evals.figures import UNKNOWN, counted, interval_text, mean_text, p_text
+from agent_runtime.evals.figures import UNKNOWN, interval_text, mean_text, p_text
 from agent_runtime.evals.many_runs import ComparisonTable, PairTest, ScoreRows
 from agent_runtime.evals.statistics import TAIL
+from agent_runtime.support.phrases import counted
 
 MAX_PAIRS = 45  # all those of ten runs
 

@@ -8,6 +8,7 @@ from agent_runtime.evals.reports import ScoreReport
 from agent_runtime.evals.statistics import TAIL, Estimate
 from agent_runtime.runs.progress import dollars
 from agent_runtime.selection.selector import SelectionSummary
+from agent_runtime.support.phrases import counted
 
 UNKNOWN = "–"
 MAX_LISTED = 12
@@ -66,10 +67,6 @@ def measure_text(name: str, value: float | None) -> str:
 
 def run_text(run: str, models: list[str]) -> str:
     return " · ".join([run, *models[:MAX_LISTED]])
-
-
-def counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def counts_text(counts: EpisodeCounts) -> str:

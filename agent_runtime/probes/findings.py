@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from agent_runtime.dialects import parse_reply, registered_dialects
 from agent_runtime.messages import Message, ToolSpec, Turn
+from agent_runtime.support.phrases import one_line
 
 NATIVE_TOOLS_FIX = (
     "start the server with a chat template and a parser for tools (vLLM: --enable-auto-tool-choice "
@@ -147,5 +148,4 @@ def cached_tokens(replies: Sequence[Message]) -> Finding:
 
 
 def _quoted(text: str) -> str:
-    line = " ".join(text.split())
-    return repr(line if len(line) <= 120 else line[:120] + "…")
+    return repr(one_line(text, 120))

@@ -8,7 +8,7 @@ import msgspec
 
 from agent_runtime.evals.breakdown import breakdowns
 from agent_runtime.evals.criteria import criteria_report
-from agent_runtime.evals.figures import UNKNOWN, cost_text, counted, measure_text, status_counts
+from agent_runtime.evals.figures import UNKNOWN, cost_text, measure_text, status_counts
 from agent_runtime.evals.labels import label_reports
 from agent_runtime.evals.outcomes import Outcomes
 from agent_runtime.evals.reports import score_report
@@ -16,6 +16,7 @@ from agent_runtime.evals.scores import Scores
 from agent_runtime.messages import Json
 from agent_runtime.selection.values import items_of, task_fields
 from agent_runtime.store import report_queries, selection_queries, viewer_queries
+from agent_runtime.support.phrases import counted
 from agent_runtime.viewer import score_tables
 from agent_runtime.viewer.catalog import RunCatalog
 from agent_runtime.viewer.histograms import histogram

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from agent_runtime.evals import figures
 from agent_runtime.evals.criteria import CriteriaReport
-from agent_runtime.evals.figures import counted, estimate_cells, mean_text
+from agent_runtime.evals.figures import estimate_cells, mean_text
 from agent_runtime.evals.labels import LabelReport
 from agent_runtime.evals.outcomes import Outcomes
 from agent_runtime.evals.reports import ScoreReport
 from agent_runtime.evals.statistics import Estimate
 from agent_runtime.messages import Json
+from agent_runtime.support.phrases import counted
 from agent_runtime.viewer.histograms import field_of
 
 MAX_GROUPS = 200

@@ -1,8 +1,8 @@
 """What a model is told about its citations. A small model needs lines that it can copy."""
 
+from agent_runtime.support.phrases import one_line
 from agent_runtime_tools.citations.findings import Findings
 from agent_runtime_tools.citations.opened import Opened
-from agent_runtime_tools.web.failures import one_line
 
 MAX_LISTED = 20
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from agent_runtime import Episode
+from agent_runtime.support.phrases import one_line
 from agent_runtime_tools.citations import links, names
 from agent_runtime_tools.citations.marks import Mark, blank, find_marks
 from agent_runtime_tools.citations.names import Named
@@ -17,7 +18,6 @@ from agent_runtime_tools.citations.quotations import (
     without_quoted,
 )
 from agent_runtime_tools.citations.source_list import Entry, split_report
-from agent_runtime_tools.web.failures import one_line
 from agent_runtime_tools.wording import Wording, words
 
 MAX_REPORT_CHARS = 500_000

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from agent_runtime import ToolError
+from agent_runtime.support.phrases import counted
 from agent_runtime_tools.corpus.catalog import Entry
 from agent_runtime_tools.corpus.documents import MAX_ID_CHARS, well_formed
 from agent_runtime_tools.corpus.index import Index
@@ -30,7 +31,7 @@ class CorpusTools:
         self._snippet_chars = snippet_chars
 
     def search_description(self, about: str | None) -> str:
-        held = _counted(self._index.contents.documents, "document")
+        held = counted(self._index.contents.documents, "document")
         if self._index.contents.has_paths:
             held += f" in {self._top_names()}"
         sentences = [f"Searches {held}.", about, "Gives the id, title and a snippet of each match."]
@@ -175,7 +176,7 @@ def _short_name(entry: Entry) -> str:
 
 def _entry_line(entry: Entry) -> str:
     if entry.is_folder:
-        return f"{entry.name} ({_counted(entry.documents, 'document')})"
+        return f"{entry.name} ({counted(entry.documents, 'document')})"
     title = "" if entry.title in entry.name else f": {entry.title}"
     pages = f" ({entry.pages} pages)" if entry.pages > 1 else ""
     return f"{entry.name}{title}{pages}"
@@ -186,7 +187,3 @@ def _pdf_pages(page: Page) -> list[str]:
     if not first:
         return []
     return [f"pdf page: {first}" if first == last else f"pdf pages: {first} to {last}"]
-
-
-def _counted(count: int, thing: str) -> str:
-    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"

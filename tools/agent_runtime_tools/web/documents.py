@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from agent_runtime.support.phrases import one_line
 from agent_runtime_tools.conversion import ConversionError, Converted, DownloadJob
 from agent_runtime_tools.conversion.pool import convert_async
-from agent_runtime_tools.web.failures import Failure, one_line
+from agent_runtime_tools.web.failures import Failure
 from agent_runtime_tools.web.fetching import Download, Fetcher
 from agent_runtime_tools.web.urls import parse_url
 

@@ -10,11 +10,12 @@ from yarl import URL
 
 from agent_runtime import Tool, ToolContext, ToolError, tool
 from agent_runtime.support.concurrency import in_thread
+from agent_runtime.support.phrases import one_line
 from agent_runtime_tools.documents import DocumentError
 from agent_runtime_tools.files.folder import Folder, check_platform, naming
 from agent_runtime_tools.web import receipts
 from agent_runtime_tools.web.documents import open_file
-from agent_runtime_tools.web.failures import Failure, one_line
+from agent_runtime_tools.web.failures import Failure
 from agent_runtime_tools.web.fetching import Download, Fetcher
 from agent_runtime_tools.web.urls import parse_url
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
 from agent_runtime import ToolUnavailableError
+from agent_runtime.support.phrases import one_line
 
 T = TypeVar("T")
 
@@ -49,9 +50,3 @@ async def each(jobs: Iterable[Awaitable[T]]) -> list[T | Failure]:
             raise outcome
         outcomes.append(outcome)
     return outcomes
-
-
-def one_line(text: str, max_chars: int) -> str:
-    """Keeps a stranger's text from starting a line of its own."""
-    line = " ".join(text.split())
-    return line if len(line) <= max_chars else line[: max_chars - 1] + "…"

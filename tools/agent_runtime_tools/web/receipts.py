@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from agent_runtime_tools.web.failures import Failure, one_line
+from agent_runtime.support.phrases import one_line
+from agent_runtime_tools.web.failures import Failure
 
 EXTRACTED = ", as extracted for the goal"
 VERBATIM = "> "  # in an extract, starts a line that was found in the page word for word

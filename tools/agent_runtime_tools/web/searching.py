@@ -9,9 +9,10 @@ from pydantic import Field
 from yarl import URL
 
 from agent_runtime import ToolContext, ToolError
+from agent_runtime.support.phrases import one_line
 from agent_runtime_tools.web.attempts import search_reliably
 from agent_runtime_tools.web.blocklist import BlockList
-from agent_runtime_tools.web.failures import Failure, each, one_line
+from agent_runtime_tools.web.failures import Failure, each
 from agent_runtime_tools.web.services import Engine, Found, Hit
 from agent_runtime_tools.web.urls import parse_url
 

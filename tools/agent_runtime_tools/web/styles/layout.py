@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from agent_runtime_tools.web.failures import Failure, one_line
+from agent_runtime.support.phrases import one_line
+from agent_runtime_tools.web.failures import Failure
 from agent_runtime_tools.web.receipts import VERBATIM, Visit
 from agent_runtime_tools.web.searching import (
     MAX_QUERY_CHARS,

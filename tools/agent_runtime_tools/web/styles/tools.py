@@ -6,11 +6,12 @@ from typing import Any
 
 from agent_runtime import Tool, ToolContext, ToolError
 from agent_runtime.support.concurrency import in_thread
+from agent_runtime.support.phrases import one_line
 from agent_runtime_tools.documents import to_text
 from agent_runtime_tools.files.folder import Folder, naming
 from agent_runtime_tools.paging import split_pages
 from agent_runtime_tools.web.extracts import with_verbatim_marked
-from agent_runtime_tools.web.failures import Failure, each, one_line
+from agent_runtime_tools.web.failures import Failure, each
 from agent_runtime_tools.web.receipts import VERBATIM
 from agent_runtime_tools.web.searching import Searcher
 from agent_runtime_tools.web.services import Engine
