@@ -56,7 +56,7 @@ async def _serve(catalog: RunCatalog, flags: ViewFlags) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     async with contextlib.AsyncExitStack() as stack:
         address = await _listen(catalog, flags.port, stack)
-        # Or a page waits 5 ms at each row for a thread that is working out a report.
+        # Otherwise a page waits at each row for a thread that is working out a report.
         sys.setswitchinterval(0.0005)
         gc.set_threshold(100_000)  # a report makes a row for each episode, and none is garbage
         emit(address)

@@ -97,6 +97,6 @@ def neutralise(text: str) -> str:
     """
     text = _escape_known(text)
     for marker, pattern in _registered.items():
-        if marker[0] in text and marker in text:  # one character is found ten times as fast
+        if marker[0] in text and marker in text:  # one character is quicker to find
             text = pattern.sub(entity(marker[0]), text)
     return text

@@ -180,7 +180,7 @@ def compare(a: RunLike, b: RunLike, **options: Any) -> Comparison:
 def compare_with(
     a: RunLike, b: RunLike, options: CompareOptions, *, own_intervals: bool = True
 ) -> Comparison:
-    """Without `own_intervals`, only differences get an interval, which takes a third as long."""
+    """Without `own_intervals`, only differences get an interval, which is quicker."""
     with outcomes_of_all([a, b]) as (first, second):
         selection = narrow_all([first, second], options)
         pairing = paired(first, second, reworded=options.reworded)

@@ -194,7 +194,7 @@ def _steps(listed: "ModelPrice") -> list[tuple[int, _Rates]]:
 
 
 def _rates_from(listed: "ModelPrice", start: int) -> _Rates:
-    """The library takes 0.25 ms for a sum, so it is asked only what one more of each unit costs."""
+    """The library is slow at a sum, so it is asked only what one more of each unit costs."""
     from genai_prices import Usage as Counts
 
     def total(**counts: int) -> "Decimal":

@@ -91,7 +91,7 @@ class Signature:
     def _validated(self, arguments: Json) -> Any:
         validator = self._model.__pydantic_validator__
         if self._may_skip_schema:
-            try:  # the common case, and ten times as fast as the schema
+            try:  # the common case, and much quicker than the schema
                 return validator.validate_python(arguments, strict=True)
             except pydantic.ValidationError:
                 pass

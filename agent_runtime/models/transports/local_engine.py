@@ -80,7 +80,7 @@ def _runner(engine: Any, path: Path) -> Any:
         gguf = engine.Which.GGUF(quantized_model_id=str(path.parent), quantized_filename=path.name)
         return engine.Runner(gguf)
     size = sum(file.stat().st_size for file in path.glob("*.safetensors"))
-    # On a CPU, Q4K reads a prompt six times as fast as Q8_0 or Q4_0 do.
+    # On a CPU, Q4K reads a prompt much faster than Q8_0 or Q4_0 do.
     quantisation = "Q4K" if size > QUANTISE_ABOVE_BYTES else None
     return engine.Runner(engine.Which.Plain(model_id=str(path)), in_situ_quant=quantisation)
 
