@@ -150,5 +150,5 @@ def test_what_is_no_whole_log_is_refused(tmp_path, monkeypatch):
     refuses(tmp_path / "cut.eval", "not a whole .eval log")
     zipfile.ZipFile(tmp_path / "empty.eval", "w").close()
     refuses(tmp_path / "empty.eval", "start.json cannot be read")
-    monkeypatch.setattr("agent_runtime.training.importers.inspect_logs.MAX_ROW_CHARS", 5000)
+    monkeypatch.setattr("agent_runtime.training.importers.inspect_files.MAX_ROW_CHARS", 5000)
     refuses(LOGS / "toy.eval", r"tide_epoch_1\.json is longer than 5,000")

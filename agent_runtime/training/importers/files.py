@@ -12,7 +12,7 @@ from agent_runtime.support.json_repair import check_depth
 from agent_runtime.support.json_values import JsonReader, Rows
 from agent_runtime.support.options import as_path
 from agent_runtime.tasks.files import read_rows
-from agent_runtime.training.importers.inspect_logs import (
+from agent_runtime.training.importers.inspect_files import (
     is_log,
     samples_in_archive,
     samples_in_json,

@@ -1,7 +1,5 @@
-"""Reads the logs of inspect-ai. Each sample is one record."""
+"""Reads one sample of a log of inspect-ai as a trajectory."""
 
-import json
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,6 @@ from msgspec.structs import replace
 
 from agent_runtime.episodes.scores import Score
 from agent_runtime.episodes.steps import End
-from agent_runtime.errors import UsageError
 from agent_runtime.messages import (
     Content,
     Json,
@@ -22,9 +19,7 @@ from agent_runtime.messages import (
     Usage,
 )
 from agent_runtime.protocols.reading import Reader, read_tool
-from agent_runtime.support.json_values import Rows
-from agent_runtime.support.lines import MAX_ROW_CHARS
-from agent_runtime.support.options import import_extra, without_none
+from agent_runtime.support.options import without_none
 from agent_runtime.tasks.images import read_image
 from agent_runtime.training.importers.answers import ending
 from agent_runtime.training.importers.dialect_text import read_reasoning
@@ -46,58 +41,10 @@ _STOP_REASONS: dict[str, StopReason] = {
     "content_filter": "content_filter",
 }
 _GRADES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
-# The logs are compressed with Zstandard, which the standard library reads from Python 3.14.
-_ZIPFILE = "zipfile" if sys.version_info >= (3, 14) else "backports.zstd.zipfile"
-
-
-def is_log(value: Any) -> bool:
-    return isinstance(value, dict) and value.keys() >= {"version", "status", "eval"}
 
 
 def is_sample(record: Json) -> bool:
     return LOG in record
-
-
-def samples_in_json(log: Json) -> Rows:
-    if not log.get("samples"):
-        raise UsageError("it is a log of inspect-ai that holds no samples")
-    for sample in log["samples"]:
-        yield _placed(sample, log)
-
-
-def samples_in_archive(path: Path) -> Rows:
-    zipfile = import_extra(_ZIPFILE, "train")
-    try:
-        archive = zipfile.ZipFile(path)
-    except zipfile.BadZipFile:
-        raise UsageError("it is not a whole .eval log of inspect-ai") from None
-    with archive:
-        names = archive.namelist()
-        # A log that is still being written has no header yet.
-        log = _member(archive, "header.json" if "header.json" in names else "_journal/start.json")
-        ids = log["eval"]["dataset"].get("sample_ids") or ()
-        order = {f"samples/{id}": number for number, id in enumerate(ids)}
-
-        def position(name: str) -> tuple[int, int, str]:
-            return order.get(name.rpartition("_epoch_")[0], len(order)), len(name), name
-
-        samples = {name for name in names if name.startswith("samples/") and name.endswith(".json")}
-        for name in sorted(samples, key=position):
-            yield _placed(_member(archive, name), log)
-
-
-def _member(archive: Any, name: str) -> Any:
-    try:
-        if archive.getinfo(name).file_size <= MAX_ROW_CHARS:
-            return json.loads(archive.read(name))
-    except Exception as error:  # each kind of compression has errors of its own
-        raise UsageError(f"its {name} cannot be read: {error}") from None
-    raise UsageError(f"its {name} is longer than {MAX_ROW_CHARS:,} characters")
-
-
-def _placed(sample: Json, log: Json) -> tuple[str, Json]:
-    about = {name: log["eval"].get(name) for name in ("task", "model", "eval_id")}
-    return f"sample {sample['id']!s:.80}, epoch {sample['epoch']}", sample | {LOG: about}
 
 
 class _Request(Struct, frozen=True):
