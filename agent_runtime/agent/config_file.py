@@ -1,7 +1,6 @@
 """Reads agent.toml, and checks its keys and values."""
 
 import itertools
-import json
 import tomllib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from agent_runtime.messages import Json
 from agent_runtime.models.options import MODEL_KEYS
 from agent_runtime.support.declared_options import Count, Options
 from agent_runtime.support.options import check_keys
+from agent_runtime.support.text_files import read_text
 
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_NESTING = 8
@@ -128,17 +128,9 @@ def _check(options: type[Options], table: Json, where: str) -> None:
 
 
 def _read_toml(path: Path) -> Json:
+    text = read_text(path, MAX_CONFIG_BYTES)
     try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise UsageError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
-        data = path.read_bytes()
-        return tomllib.loads(data.decode(json.detect_encoding(data)))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(
-            f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8"
-        ) from None
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
 

@@ -1,6 +1,5 @@
 """The options of a judge."""
 
-import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from agent_runtime.scorers.answer_file import read_file_name
 from agent_runtime.scorers.criteria_reading import read_criteria
 from agent_runtime.scorers.labels import read_labels
 from agent_runtime.support.declared_options import Count, ReadWith, checked_keywords
+from agent_runtime.support.text_files import read_text
 
 MAX_RUBRIC_BYTES = 2**20
 
@@ -37,14 +37,7 @@ def _names_a_file(text: str) -> bool:
 def _rubric_in(path: Path) -> str:
     if path.is_dir() or not path.exists():  # it may be a pipe
         raise UsageError(f"{path}: there is no such file for the rubric")
-    with path.open("rb") as file:
-        data = file.read(MAX_RUBRIC_BYTES + 1)
-    if len(data) > MAX_RUBRIC_BYTES:
-        raise UsageError(f"{path} is larger than the limit for a rubric, 1 MiB")
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
-    except UnicodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return re.sub(r"\r\n?", "\n", read_text(path, MAX_RUBRIC_BYTES))
 
 
 class JudgeOptions(TypedDict, total=False):

@@ -9,6 +9,7 @@ from typing import Any
 
 from agent_runtime import UsageError
 from agent_runtime.support.options import import_extra
+from agent_runtime.support.text_files import read_text
 
 MAX_FILE_BYTES = 16 * 2**20  # an agent's settings file may hold its history too
 
@@ -18,7 +19,7 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])", re.DOTALL)
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    text = _read_text(path)
+    text = read_text(path, MAX_FILE_BYTES)
     try:
         if path.suffix.lower() == ".toml":
             return tomllib.loads(text)
@@ -37,7 +38,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    stream = io.StringIO(_read_text(path))
+    stream = io.StringIO(read_text(path, MAX_FILE_BYTES))
     variables = {}
     # Its higher-level reader would skip a faulty line, which may be the one that restricts.
     for line in import_extra("dotenv.parser", "mcp").parse_stream(stream):
@@ -46,20 +47,6 @@ def read_env_file(path: Path) -> dict[str, str]:
         if line.value is not None:
             variables[line.key] = line.value
     return variables
-
-
-def _read_text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as that") from None
 
 
 def _plain_json(text: str) -> str:
