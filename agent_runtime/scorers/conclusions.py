@@ -62,7 +62,11 @@ _CONCLUDES = re.compile(
 _SETS_OUT = re.compile(
     r"[=:#]|\A\W*\d+\.\Z|\b(?:first|let|let's|step|if|starts?|initially)\b", re.IGNORECASE
 )
-_FILLING_WORDS = {"the", "how", "man", "muc", "wha", "doe", "did", "are", "wil", "has", "hav"}
+_FILLING_WORDS = {
+    *("the", "how", "many", "much", "what", "does", "did", "are", "was", "were", "will", "would"),
+    *("has", "have", "had", "she", "they", "his", "her", "its", "their", "and", "for", "with"),
+    *("that", "there"),
+}
 
 
 class Placed(Protocol):
@@ -108,20 +112,22 @@ def without_closing_remarks(text: str, question: str) -> str:
 
 
 def _is_unasked(restatement: re.Match[str], question: str) -> bool:
-    """Whether it only rounds a whole number, or leaves the unit that the question has."""
+    """Whether it only rounds a whole number, or leaves the unit that the question asks for."""
     unit, other_unit = restatement["unit"], restatement["other_unit"]
     if unit == other_unit:
         is_whole = "." not in restatement["value"]
         return bool(restatement["roughly"]) and is_whole and not _ROUNDING.search(question)
-    words = re.findall("[a-z/]+", question.lower())
-    return unit in words and other_unit is not None and other_unit not in words
+    asked_units = re.findall(r"\b(?:in|how many) ([a-z/]+)", question.lower())
+    is_named = other_unit in re.findall("[a-z/]+", question.lower())
+    return unit in asked_units and other_unit is not None and not is_named
 
 
 def competing_answer(text: str, question: str) -> str | None:
-    """An earlier sentence that is as likely to be the answer as the last one with a number.
+    """An earlier sentence that is likelier to be the answer than the last one with a number.
 
-    In 'Ann is 24. Bob is 12.' nothing marks the last sentence as a conclusion. It is taken for one
-    only if it has more of the question's words than the sentence that opens or infers.
+    In 'Ann is 24. Bob is 12.' nothing marks the last sentence as a conclusion. Most replies end on
+    their answer even so. It is doubted only if the sentence that opens or infers has all of the
+    question's words that the last one has, and more.
     """
     *earlier, last = [each for each in _SENTENCE_BREAK.split(text) if _DIGITS.search(each)] or [""]
     if not earlier or _CONCLUDES.search(last) or CORRECTION.search(text):
@@ -136,13 +142,13 @@ def competing_answer(text: str, question: str) -> str | None:
     new_numbers = [each for each in _DIGITS.findall(rival) if each not in given]
     if not new_numbers or new_numbers[-1] == _DIGITS.findall(last)[-1]:
         return None
-    asked = _stems(_SENTENCE_BREAK.split(question.strip())[-1].rpartition(", ")[2])
-    is_answer = len(asked & _stems(last)) > len(asked & _stems(rival))
-    return None if is_answer else rival
+    asked = _telling_words(_SENTENCE_BREAK.split(question.strip())[-1].rpartition(", ")[2])
+    is_nearer = asked & _telling_words(rival) > asked & _telling_words(last)
+    return rival if is_nearer else None
 
 
-def _stems(sentence: str) -> set[str]:
-    return set(re.findall(r"\b[a-z]{3}", sentence.lower())) - _FILLING_WORDS
+def _telling_words(sentence: str) -> set[str]:
+    return set(re.findall("[a-z]{3,}", sentence.lower())) - _FILLING_WORDS
 
 
 def last_clause(found: Sequence[P], text: str) -> list[P]:

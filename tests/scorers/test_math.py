@@ -152,4 +152,11 @@ def test_conclusions_units_and_solved_inequalities():
 
 
 def test_an_explanation_after_the_answer_is_not_taken_for_it():
-    assert read_anyway(math, ["The area is $9\\pi$. The radius is 3."], "3") == []
+    for answer, is_read in [
+        ("The area is $9\\pi$. The radius is 3.", False),
+        ("The radius is 3. It covers $9\\pi$.", True),
+    ]:
+        episode = answered(answer, "9\\pi")
+        episode.task["prompt"] = "What is the area?"
+        score = math(episode)
+        assert (score.value, score.unreadable) == (is_read, not is_read)
