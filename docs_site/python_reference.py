@@ -21,7 +21,10 @@ MODULES = (
 )
 MODEL = "agent_runtime.models.model.Model"
 PROFILE = "agent_runtime.protocols.profile.Profile"  # users give its fields as a dict
-FIRST = ("Agent", "Model", "tool", "Tool", "Episode", "run_batch", "Run", "report", "export_run")
+FIRST = (
+    *("Agent", "Model", "tool", "Tool", "Episode", "run_batch", "Run", "report", "export_run"),
+    *("ToolCall", "ModelError"),  # before their subclasses, which link to their fields
+)
 INTRODUCTION = """\
 This page lists every public name, by the module that you import it from. Options are keyword-only.
 Whatever is not on this page or elsewhere in the manual is internal, and may change."""

@@ -111,7 +111,7 @@ class _Choice:
     """The model, as provider:name, a name from the config, or any name with --base-url.
     `local` runs a small one on this machine, without a key."""
     config: Path | None = None
-    """An agent.toml with named models, tools and limits. Flags beat it."""
+    """An agent.toml with named models, tools and limits. Flags override it."""
 
 
 _OptionFlags: Any = dataclasses.make_dataclass(

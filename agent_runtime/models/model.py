@@ -58,7 +58,7 @@ class Model:
 
         `messages` is text, a list of text, `Image`s and `Document`s, or a list of `Message`s or of
         dicts in any protocol's form. Requests with the same `affinity` go to the same replica.
-        `params` beat the model's, and None takes back one that the model set. Raises `ModelError`
+        `params` override the model's, and None unsets one that the model set. Raises `ModelError`
         if no reply comes.
         """
         conversation = Conversation(

@@ -62,9 +62,9 @@ def _read_headers(value: object, name: str) -> object:
 
 
 class Params(TypedDict, total=False):
-    """The parameters of a request. A request's beat the model's, which beat the profile's.
+    """The parameters of a request. They override the model's, which override the profile's.
 
-    None takes back what the model set.
+    None unsets what the model set.
     """
 
     temperature: Annotated[float, Meta(ge=0)] | None
@@ -100,7 +100,7 @@ class Params(TypedDict, total=False):
     extra_headers: Annotated[dict[str, str | None], ReadWith(_read_headers)]
     """Further HTTP headers for each request."""
     api_key: Annotated[str | None, ReadWith(_read_key)]
-    """The key itself, which beats the environment variable."""
+    """The key itself, which overrides the environment variable."""
 
 
 SECRET_PARAMS = ("api_key", "extra_headers")

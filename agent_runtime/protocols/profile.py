@@ -22,7 +22,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     base_url: str = ""
     """The address to use unless the model is given one."""
     base_url_env: str = ""
-    """An environment variable that beats the provider's usual address."""
+    """An environment variable that overrides the provider's usual address."""
     base_path: str = "/v1"
     """The path that is added to an address which is only a host."""
     api_key_env: str = ""
