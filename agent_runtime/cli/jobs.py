@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from agent_runtime.cli.limits import limit_text
 from agent_runtime.cli.progress import ProgressDisplay, used
 from agent_runtime.cli.signals import INTERRUPTED, STOP_SIGNALS
 from agent_runtime.cli.terminal import run_async, say
@@ -59,6 +60,7 @@ def run_job(
     if not display.quiet:
         if runs_episodes:  # or the agent's tokens would pass for the judge's
             say(_summary(run, last))
+            _say_which_limit(run)
         if scores := _scores(run):
             say(scores)
             say(f"For intervals, run `agent-runtime report {out}`; for each episode, `view`.")
@@ -103,6 +105,12 @@ def _summary(run: Run, last: Progress) -> str:
     if last.accept_until:
         facts.append(f"{last.accepted:,} accepted")
     return " · ".join(facts)
+
+
+def _say_which_limit(run: Run) -> None:
+    if run.counts["limit"]:
+        first = next(run.episodes(status="limit"))
+        say(f"The first episode at a limit stopped for {limit_text(first)}.", "yellow")
 
 
 def _scores(run: Run) -> str:

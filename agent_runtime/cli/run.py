@@ -18,6 +18,7 @@ from agent_runtime.agent.opening import opening_messages
 from agent_runtime.agent.settings import AgentSettings
 from agent_runtime.cli.agent_flags import AgentFlags
 from agent_runtime.cli.approval_flag import ApprovalFlag
+from agent_runtime.cli.limits import limit_text
 from agent_runtime.cli.live import LiveTranscript
 from agent_runtime.cli.model_flags import ModelFlags
 from agent_runtime.cli.terminal import emit, emit_json, run_async, say
@@ -85,13 +86,17 @@ def run(
         emit_json(episode.to_dict())
     elif episode.answer is not None:
         emit(episode.answer)
-    return int(episode.status == "failed" or _lacks_approval(episode))
+    return int(episode.status == "failed" or _lacks_approval(episode) or _lacks_answer(episode))
 
 
 def say_if_loading(agent: Agent, *, quiet: bool) -> None:
     if not quiet and agent.model.name.startswith("local:"):
         wait = "This takes a minute, and the first time a download too."
         say(f"Loading {agent.model.name}. {wait}", "dim")
+
+
+def _lacks_answer(episode: Episode) -> bool:
+    return episode.status == "limit" and not episode.answer
 
 
 def _lacks_approval(episode: Episode) -> bool:
@@ -105,8 +110,8 @@ def say_why_it_stopped(episode: Episode) -> None:
         names = ", ".join(call.name for call in episode.pending_calls if call.awaits == "approval")
         say(f"not run, for lack of approval: {names}. See --approvals.", "yellow")
     elif episode.status == "limit":
-        detail = f" ({episode.error})" if episode.error else ""
-        say(f"stopped at a limit: {episode.stop_reason}{detail}", "yellow")
+        lack = ", with no answer" if _lacks_answer(episode) else ""
+        say(f"stopped at a limit{lack}: {limit_text(episode)}", "yellow")
 
 
 @contextmanager

@@ -206,3 +206,24 @@ def test_run_keeps_the_files_that_the_model_wrote(server, tmp_path, monkeypatch,
     kept = list((tmp_path / "data").rglob("notes.md"))
     assert [path.read_text() for path in kept] == ["Findings."] * writes
     assert capfd.readouterr().err == "".join(f"The workspace is {path.parent}\n" for path in kept)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ("run hi", 0, "stopped at a limit: length (a reply was cut off"),
+        ("run hi --answer tags", 1, "stopped at a limit, with no answer: length"),
+        ("batch tasks.csv --out run", 0, "at a limit stopped for length (a reply was cut off"),
+    ],
+)
+def test_a_limit_is_explained_and_a_run_without_an_answer_is_no_success(
+    words, status, said, server, capfd, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.showwarning", None)
+    (tmp_path / "tasks.csv").write_text("question\nhi\n")
+    server.replies = [chat("It is", finish="length")]
+    with pytest.raises(SystemExit) as exit:
+        main([*words.split(), "--model", "m", "--base-url", server.url])
+    assert exit.value.code == status
+    assert said in capfd.readouterr().err

@@ -56,6 +56,7 @@ def test_an_install_from_git_works_without_extras(run, tmp_path, server):
         f"git+{ROOT.as_uri()}",
     )
     run("python", "-c", IMPORT_ALL)
+    run("agent-runtime", "rnu", status=2)  # to suggest a command, it imports them all
 
     server.replies = [chat(calls=[("calculator", {"expression": "6 * 7"})]), chat("It is 42.")]
     ran = run(
