@@ -19,8 +19,8 @@ ErrorKind = Literal[
     "token_ids",
     "tool_choice",
 ]
-# These end an episode as `limit`, not as `failed`.
-LIMIT_KINDS = ("context_overflow", "content_filter")
+# These are the episode's own doing. They end it as `limit`, so it counts in a score.
+LIMIT_KINDS = ("context_overflow", "content_filter", "tool_choice")
 REQUESTS_OWN_FAULT = ("bad_request", *LIMIT_KINDS)  # they say nothing about the endpoint's health
 
 

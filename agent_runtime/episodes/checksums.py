@@ -2,7 +2,7 @@
 
 A message can carry further copies of what it says: token ids, a provider's native data, raw text.
 None of them can be compared with the message, so an export writes a checksum beside them.
-Scores get one too, since they hold only for the last reply that the scorer saw.
+Scores get one too, since they hold only for the replies that the scorer saw.
 """
 
 import hashlib
@@ -40,7 +40,7 @@ def record_with_checksums(episode: Episode) -> Json:
     record = episode.to_record()
     _add_checksums(record, episode)
     if episode.scores:
-        record[SCORE_CHECKSUM] = score_checksum(last_words(episode.messages), episode.scores)
+        record[SCORE_CHECKSUM] = score_checksum(replies_of(episode.messages), episode.scores)
     return record
 
 
@@ -59,21 +59,20 @@ def is_same_message(first: str, second: str) -> bool:
     return first.partition("-")[0] == second.partition("-")[0]
 
 
-def last_words(messages: Sequence[Message]) -> object:
-    """The text and the calls of the last reply."""
-    replies = (message for message in reversed(messages) if message.role == "assistant")
-    return next(([reply.text, calls_of(reply)] for reply in replies), None)
+def replies_of(messages: Sequence[Message]) -> object:
+    """The text and the calls of each reply."""
+    return [[each.text, calls_of(each)] for each in messages if each.role == "assistant"]
 
 
-def score_checksum(reply: object, scores: Mapping[str, float | None]) -> str:
-    """`REPLY-SCORE-SCORE`: a digest of the reply that was scored, and one of each score."""
-    return "-".join(map(_digest, [reply, *scores.items()]))
+def score_checksum(replies: object, scores: Mapping[str, float | None]) -> str:
+    """`REPLIES-SCORE-SCORE`: a digest of the replies that were scored, and one of each score."""
+    return "-".join(map(_digest, [replies, *scores.items()]))
 
 
-def stale_scores(checksum: str, reply: object, scores: Mapping[str, float | None]) -> set[str]:
-    """The scores that were left as they were exported, although the reply was edited."""
-    of_reply, *of_scores = checksum.split("-")
-    if of_reply == _digest(reply):
+def stale_scores(checksum: str, replies: object, scores: Mapping[str, float | None]) -> set[str]:
+    """The scores that were left as they were exported, although a reply was edited."""
+    of_replies, *of_scores = checksum.split("-")
+    if of_replies == _digest(replies):
         return set()
     return {name for name, value in scores.items() if _digest((name, value)) in of_scores}
 
@@ -83,12 +82,15 @@ def _digest(value: object) -> str:
 
 
 def _as_tables_keep_it(value: object) -> object:
-    """A table adds keys whose value is null, and jq writes 1.0 as 1. Neither is an edit."""
+    """A table adds keys whose value is null, jq writes 1.0 as 1, and pandas rounds. None edits."""
     if isinstance(value, dict):
         return {key: _as_tables_keep_it(item) for key, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
         return [_as_tables_keep_it(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float):
+        rounded = round(value, 6)
+        return int(rounded) if rounded.is_integer() else rounded
+    return value
 
 
 def _canonical(value: object) -> bytes:

@@ -183,7 +183,7 @@ class Batch:
                 yield
 
     def _accept_needs(self, settings: RunSettings) -> Iterator[None]:
-        """Stores what the tasks' attachments hold, and which parameters will not be sent."""
+        """Stores what the tasks' attachments hold, and what will not go as was asked."""
         digests = {}
         altered = set(self.agents.altered_params({}))
         for count, row in enumerate(self.tasks.with_field(FIELDS_WITH_NEEDS)):
@@ -194,6 +194,8 @@ class Batch:
                 yield
         settings.accept_attachments(digests)
         settings.note_altered_params(altered)
+        if self._options.lost_state == "continue":
+            self._store.set_setting("allowed_lost_state", True)
 
     def _load_scorers(self) -> None:
         if TaskTable(self._store).any_has("expect"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from agent_runtime.episodes.lost_state import state_it_lacked
 from agent_runtime.episodes.scores import Score, given_by
 from agent_runtime.errors import OptionError, UsageError
 from agent_runtime.runs.batch_options import SamplingOptions
@@ -95,7 +96,8 @@ class Quota:
     """Goes round the tasks that need more, until enough episodes reach the thresholds.
 
     Only as many are in flight as are expected to fill the quota, so little is bought beyond it.
-    An episode in which a fallback model answered does not pass, as no export would take it.
+    An episode does not pass if a fallback model answered in it, or if it went on without its state,
+    as an export would leave it out.
     """
 
     def __init__(
@@ -104,6 +106,7 @@ class Quota:
         self._store = store
         self._goal = goal
         self._being_scored = being_scored
+        self._may_lack_state = bool(store.setting("allowed_lost_state"))
         self._accepted = 0
         self._decided = 0
         self._undecided = 0  # episodes that failed or have no score
@@ -129,7 +132,7 @@ class Quota:
         if found.number in self._being_scored:
             self._in_flight[found.number] = self._store.entry(found.task, found.rollout, begun=True)
             return
-        self._count(share, self._store.scores(found.number), found.fallback_turns)
+        self._count(share, found.number, self._store.scores(found.number), found.fallback_turns)
 
     @property
     def is_ready(self) -> bool:
@@ -164,7 +167,7 @@ class Quota:
         scores = {} if failed else self._store.scores(number)
         if not failed:  # an episode that has waited for a job goes on under a new entry
             entry = self._store.entry_numbered(number)
-        if self._count(share, scores, entry.summary.fallback_turns):
+        if self._count(share, number, scores, entry.summary.fallback_turns):
             self._enqueue(share)
         elif not failed and number not in self._being_scored:
             self._newly_unscored += 1
@@ -189,7 +192,9 @@ class Quota:
             return "to go on, raise --rollouts or --accept-per-task"
         return "to go on, raise --rollouts"
 
-    def _count(self, share: _Share, scores: Mapping[str, Score], fallbacks: int) -> bool:
+    def _count(
+        self, share: _Share, number: int, scores: Mapping[str, Score], fallbacks: int
+    ) -> bool:
         """Returns whether the episode is decided.
 
         An undecided one keeps its place in the share: another would likely be bought for nothing.
@@ -200,11 +205,15 @@ class Quota:
             return False
         share.open -= 1
         self._decided += 1
-        if passes and not fallbacks:
+        if passes and not (fallbacks or self._lacked_state(number)):
             share.passed += 1
             if share.passed <= self._goal.per_task:
                 self._accepted += 1
         return True
+
+    def _lacked_state(self, number: int) -> bool:
+        """Only the steps say so, and they are read only in a run that has allowed it."""
+        return self._may_lack_state and bool(state_it_lacked(self._store.episode(number)))
 
     def _enqueue(self, share: _Share) -> None:
         can_start = share.resumable or share.begun < self._goal.rollouts

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from agent_runtime.agent.settings import AgentSettings
 from agent_runtime.episodes.episode import Episode
+from agent_runtime.episodes.lost_state import WITHOUT_ITS_STATE, state_it_lacked
 from agent_runtime.errors import UsageError
 from agent_runtime.runs.batch import Batch
 from agent_runtime.runs.batch_options import BatchOptions, SamplingOptions
@@ -25,7 +26,6 @@ from agent_runtime.support.declared_options import Count, checked_value
 from agent_runtime.support.options import check_keys, suggestion
 from agent_runtime.training import outcomes
 from agent_runtime.training.formats.rl import Rl
-from agent_runtime.training.lost_state import WITHOUT_ITS_STATE, state_it_lacked
 from agent_runtime.training.options import ExportOptions
 from agent_runtime.training.samples import Counts, LeftOut
 from agent_runtime.training.sequences import TokenSequence

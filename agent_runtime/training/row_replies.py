@@ -1,6 +1,5 @@
-"""Finds the last reply in a row of training data, as it is written there."""
+"""Finds the replies in a row of training data, as they are written there."""
 
-import itertools
 from typing import Any
 
 from agent_runtime.messages import Json
@@ -9,15 +8,12 @@ _REPLYING = ("assistant", "tool_call", "gpt", "function_call")
 _SAID = ("content", "value", "tool_calls")
 
 
-def last_reply_in(row: Json) -> object:
-    """None for a row that holds no text. In ms-swift's rows, a reply is several messages."""
+def replies_in(row: Json) -> object:
+    """Empty for a row that holds no text. Of one long text, it is all from the first reply on."""
     if row.get("spans"):
-        return row["text"][row["spans"][-1][0] :]
+        return row["text"][row["spans"][0][0] :]
     messages = row.get("messages") or row.get("conversations") or ()
-    for is_reply, parts in itertools.groupby(reversed(messages), _is_reply):
-        if is_reply:
-            return [{key: part.get(key) for key in _SAID} for part in parts]
-    return None
+    return [{key: each.get(key) for key in _SAID} for each in messages if _is_reply(each)]
 
 
 def _is_reply(message: Any) -> bool:

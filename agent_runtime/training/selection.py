@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from agent_runtime.episodes.episode import Episode
+from agent_runtime.episodes.lost_state import WITHOUT_ITS_STATE, state_it_lacked
 from agent_runtime.errors import UsageError
 from agent_runtime.selection.options import SelectionOptions
 from agent_runtime.selection.selector import Selector
@@ -18,7 +19,6 @@ from agent_runtime.training.columns import SOURCE, Columns
 from agent_runtime.training.decontamination import Benchmarks
 from agent_runtime.training.formats.base import ExportFormat
 from agent_runtime.training.listing import Listed
-from agent_runtime.training.lost_state import WITHOUT_ITS_STATE, state_it_lacked
 from agent_runtime.training.outcomes import Omitted, Rollout
 from agent_runtime.training.redaction import redact, redacted_data, redacted_id
 from agent_runtime.training.rewriting import BROKEN, rewrite_episode, rewritten

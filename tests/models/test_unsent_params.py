@@ -2,7 +2,16 @@
 
 import pytest
 
-from agent_runtime import Agent, FatalError, Model, ScriptedModel, ToolCall, tool
+from agent_runtime import (
+    Agent,
+    FatalError,
+    Model,
+    ScriptedModel,
+    ToolCall,
+    run_batch,
+    score_run,
+    tool,
+)
 from agent_runtime.events import TextDelta
 from agent_runtime.models.backends.stopping import StoppingAssembler
 
@@ -51,8 +60,17 @@ async def test_a_reply_without_the_forced_call_is_no_answer(choice, options):
 
     guessing = ScriptedModel(["Ten, I guess."], tool_choice=choice, **options)
     episode = await Agent(guessing, tools=[clock]).run("Time?")
-    assert (episode.status, episode.stop_reason, episode.answer) == ("failed", "tool_choice", None)
+    assert (episode.status, episode.stop_reason, episode.answer) == ("limit", "tool_choice", None)
     assert episode.usage.output_tokens
+
+
+async def test_a_missing_call_counts_against_the_model_and_is_replayed(tmp_path):
+    agent = Agent(ScriptedModel(["Noon."], tool_choice="clock", dialect="hermes"), tools=[clock])
+    tasks = [{"prompt": "Time?", "target": "Noon."}]
+    [scored] = await score_run(await run_batch(agent, tasks, out=tmp_path / "a"), "exact")
+    assert scored.scores == {"exact": 0}
+    [again] = await run_batch(agent, tasks, out=tmp_path / "b", replay=tmp_path / "a")
+    assert (again.status, again.stop_reason) == ("limit", "tool_choice")
 
 
 async def test_another_tool_than_the_named_one_is_an_error():

@@ -317,3 +317,19 @@ async def test_with_a_seed_no_fork_repeats_the_episode_that_it_came_from(tmp_pat
         for _, group in itertools.groupby(run, lambda episode: episode.task["id"]):
             copied, *new = (episode.messages[-1].turn.setup.params["seed"] for episode in group)
             assert new == [copied + 1, copied + 2]
+
+
+async def test_an_episode_that_went_on_without_its_state_does_not_pass(tmp_path):
+    @tool
+    def look(context: ToolContext) -> str:
+        """Looks."""
+        if not context.deps:
+            context.deps.append(1)
+            context.report_lost_state("the cart")
+        return "seen"
+
+    agent = Agent(ScriptedModel([ToolCall("look", {}), "yes"]), tools=[look])
+    options = {"out": tmp_path, "score": "exact", "rollouts": 5, "deps": []}
+    run = await run_batch(agent, tasks(1), accept_until=1, lost_state="continue", **options)
+    assert [bool(episode.lost_state) for episode in run] == [True, False]
+    assert passed(await run_batch(agent, tasks(1), accept_until=2, **options)) == {"t0": 3}

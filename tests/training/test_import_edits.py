@@ -85,13 +85,25 @@ def test_the_answer_follows_the_reply(run, edited, format):
 
 
 @pytest.mark.parametrize("format", [*RECORDS, "messages", "transcript", "swift", "sharegpt"])
-@pytest.mark.parametrize(("index", "values"), [(-1, []), (0, [1])])
-def test_a_score_holds_only_for_the_last_reply_that_was_scored(
-    tmp_path, edited, format, index, values
+@pytest.mark.parametrize(
+    ("text", "index", "values"), [("41", -1, []), ("41", 0, []), ("First", 0, [1])]
+)
+def test_a_score_holds_only_for_the_replies_that_were_scored(
+    tmp_path, edited, format, text, index, values
 ):
     steps = [user(), reply("First"), user(), reply("42"), End("completed", "answer", "42")]
     run = stored(tmp_path, {"steps": steps, "score": 1})
-    assert list(edited(run, format, saying("41", index)).scores.values()) == values
+    assert list(edited(run, format, saying(text, index)).scores.values()) == values
+
+
+def test_a_score_that_pandas_has_rounded_was_not_edited(tmp_path, edited):
+    run = stored(tmp_path, {"steps": [user(), reply("42"), DONE], "score": 2 / 3})
+
+    def change(row):
+        row["score"] = 0.6666666667
+        saying("41")(row)
+
+    assert edited(run, "messages", change).scores == {}
 
 
 @pytest.mark.parametrize("format", [*RECORDS, "messages", "transcript", "swift", "sharegpt"])

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_runtime.dialects.base import function_schema
-from agent_runtime.episodes.checksums import CHECKSUM, checksums, last_words, score_checksum
+from agent_runtime.episodes.checksums import CHECKSUM, checksums, replies_of, score_checksum
 from agent_runtime.episodes.episode import Episode
+from agent_runtime.episodes.lost_state import state_it_lacked
 from agent_runtime.messages import (
     Content,
     Document,
@@ -28,7 +29,6 @@ from agent_runtime.models.media import as_read
 from agent_runtime.support.options import without_none
 from agent_runtime.training.columns import with_columns
 from agent_runtime.training.formats.base import FILTERS, EpisodeFormat, measure_record
-from agent_runtime.training.lost_state import state_it_lacked
 from agent_runtime.training.outcomes import Measures, Rollout
 from agent_runtime.training.reasoning import is_withheld
 from agent_runtime.training.samples import NO_PDFS, Counts, Refused
@@ -57,7 +57,7 @@ class Atif(EpisodeFormat):
 
 def to_atif(episode: Episode) -> Json:
     """The whole log. Sub-agents are embedded, and the totals include them."""
-    checksum = score_checksum(last_words(episode.messages), episode.scores)
+    checksum = score_checksum(replies_of(episode.messages), episode.scores)
     return _trajectory(
         episode,
         episode.id,

@@ -15,7 +15,7 @@ from agent_runtime.training.masks import masked_replies
 from agent_runtime.training.options import ExportOptions
 from agent_runtime.training.outcomes import Measures, Rollout, Size
 from agent_runtime.training.reasoning import reasoning_mark
-from agent_runtime.training.row_replies import last_reply_in
+from agent_runtime.training.row_replies import replies_in
 from agent_runtime.training.samples import Counts, LeftOut, Sample, samples_of, tools_of
 
 TEXT_OPTIONS = frozenset({"inline_reasoning", "drop_reasoning", "escape_control_tokens", "mask"})
@@ -50,8 +50,8 @@ class TurnFormat(EpisodeFormat):
         if not rows:
             raise LeftOut("no turn to train on", ", ".join(counts))
         for row in rows:
-            if reply := last_reply_in(row):
-                row[SCORE_CHECKSUM] = score_checksum(reply, {"score": rollout.score})
+            if replies := replies_in(row):
+                row[SCORE_CHECKSUM] = score_checksum(replies, {"score": rollout.score})
         return [with_columns(row, rollout.columns) for row in rows]
 
     def count_tokens(self, size: int, trained: int, counts: Counts) -> None:

@@ -31,7 +31,7 @@ from agent_runtime.training.importers.trajectory import (
     with_turn,
 )
 from agent_runtime.training.reasoning import is_signed, withholds
-from agent_runtime.training.row_replies import last_reply_in
+from agent_runtime.training.row_replies import replies_in
 
 _REJECTED_NAMES = ("rejected_messages", "rejected_response")
 _LABEL_NAMES = ("label", "kto_tag")
@@ -79,7 +79,7 @@ def _drop_stale_score(fields: Json) -> list[str]:
     checksum = fields.pop(SCORE_CHECKSUM, None)
     if not (isinstance(checksum, str) and "score" in fields):
         return []
-    if not stale_scores(checksum, last_reply_in(fields), {"score": fields["score"]}):
+    if not stale_scores(checksum, replies_in(fields), {"score": fields["score"]}):
         return []
     del fields["score"]
     return [STALE_SCORES]

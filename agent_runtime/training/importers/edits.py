@@ -12,7 +12,7 @@ from agent_runtime.episodes.checksums import (
     checksums,
     has_copies,
     is_same_message,
-    last_words,
+    replies_of,
     stale_scores,
 )
 from agent_runtime.errors import UsageError
@@ -68,7 +68,7 @@ def drop_stale_scores(trajectory: Trajectory, checksum: object, if_none: Iterabl
     stale = set(if_none)
     if isinstance(checksum, str):
         values = {name: score.value for name, score in trajectory.scores.items()}
-        stale = stale_scores(checksum, last_words(trajectory.messages), values)
+        stale = stale_scores(checksum, replies_of(trajectory.messages), values)
     for name in stale:
         del trajectory.scores[name]
         trajectory.notes.append(STALE_SCORES)
