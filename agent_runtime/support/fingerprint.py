@@ -3,64 +3,46 @@
 import argparse
 import ast
 import contextlib
-import dataclasses
-import datetime
-import decimal
 import enum
-import fractions
 import functools
 import hashlib
 import inspect
-import itertools
-import operator
 import os
 import re
 import string
 import sys
-import typing
-import uuid
-from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
-
-import msgspec
 
 from agent_runtime.support import user_code
 from agent_runtime.support.bytecode import Listing, with_inner_code
 from agent_runtime.support.definitions import Definition, definitions
+from agent_runtime.support.value_contents import (
+    CONTAINERS,
+    MAPPINGS,
+    PRINTABLE,
+    SETS,
+    TIMES,
+    annotated_classes,
+    chosen_fields,
+    given_to_library,
+    is_opaque,
+    own_attributes,
+    plain_digest,
+    sort_key,
+    spaced,
+    table_label,
+)
 from agent_runtime.support.working_state import WorkingState
 
 MAX_VALUES = 100_000
 """So many values are looked at one by one. Further containers are digested as plain data."""
 MAX_ITEMS = 1000
 """A longer container is digested as plain data."""
-MAX_PLAIN_ITEMS = 1_000_000
-"""Of a longer container or table, so many evenly spaced items are read."""
 
-_MAPPINGS = (dict, MappingProxyType, ChainMap, UserDict)
-_SEQUENCES = (list, tuple, deque, UserList)
-_SETS = (set, frozenset)
-_CONTAINERS = (*_MAPPINGS, *_SEQUENCES, *_SETS)
-_PRINTABLE = (
-    *(bool, float, complex, range, slice, type(None), type(...)),
-    *(decimal.Decimal, fractions.Fraction, uuid.UUID, operator.itemgetter, operator.attrgetter),
-)
-_TIMES = (datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo)
-_READ = (
-    *(*_CONTAINERS, *_PRINTABLE, *_TIMES),
-    *(
-        type,
-        PurePath,
-        enum.Enum,
-        re.Pattern,
-        string.Template,
-        functools.partial,
-        argparse.Namespace,
-    ),
-)
-_PLAIN_BASES = ("builtins", "abc", "typing")
 
 _KEY_NAME = re.compile(
     r"(api.?(key|token)|(access|auth|bearer|refresh|secret|private).?(key|token)|.secret"
@@ -137,7 +119,7 @@ class _Digest:
             if not self._state.is_assigned(owner, name) and not self._is_key(name, value)
         ]
         self._write(len(kept))
-        for name, value in sorted(kept, key=lambda pair: _order(pair[0])):
+        for name, value in sorted(kept, key=lambda pair: sort_key(pair[0])):
             self._add(name, value)
 
     def _add_globals(self, namespace: Mapping[str, Any], values: Mapping[str, Any]) -> None:
@@ -152,14 +134,14 @@ class _Digest:
     def _described(self, value: Any, definition: Definition, namespace: Mapping[str, Any]) -> Any:
         """A global's value, with its definition or in its place."""
         # A table that was read from a temporary folder is still the same at each start.
-        is_table = isinstance(value, _CONTAINERS) or hasattr(type(value), "shape")
+        is_table = isinstance(value, CONTAINERS) or hasattr(type(value), "shape")
         if definition.is_fresh or (definition.uses_fresh and not is_table):
             return self._source(definition, namespace)
-        if self._state.is_changed(value) or _is_opaque(value):
+        if self._state.is_changed(value) or is_opaque(value):
             return value, self._source(definition, namespace)
         if definition.uses_set and type(value) in (list, tuple, str, re.Pattern):
             items = value.pattern if isinstance(value, re.Pattern) else value
-            return sorted(items, key=_order), self._source(definition, {})
+            return sorted(items, key=sort_key), self._source(definition, {})
         return value
 
     def _source(self, definition: Definition, namespace: Mapping[str, Any]) -> Any:
@@ -189,7 +171,7 @@ class _Digest:
     def _label(self, value: Any) -> object:
         """What a value is by itself. Its parts are added to those that wait."""
         kind = type(value)
-        if kind in _PRINTABLE:
+        if kind in PRINTABLE:
             return repr(value)
         if kind is int:
             return hex(value)
@@ -216,7 +198,7 @@ class _Digest:
             self._add(value.__fingerprint__())
             return "described"
         if user_code.is_users(kind):
-            self._add_named(value, _own_attributes(value))
+            self._add_named(value, own_attributes(value))
         return self._data(value) or self._library_object(value)
 
     def _without_keys(self, text: str) -> str:
@@ -240,13 +222,13 @@ class _Digest:
                     variables[name] = cell.cell_contents
         if not user_code.is_users(function):
             self._add(*user_code.wrapped(function))
-            self._add_named(None, _given_to_library(function, variables))
+            self._add_named(None, given_to_library(function, variables))
             return function.__globals__.get("__name__"), function.__code__.co_qualname
         self._folder = _folder_of(function.__globals__)
         self._add_named(None, variables)
         self._add_named(None, user_code.defaults(function))
         self._add_named(function, vars(function))
-        self._add(*_annotated_classes(function))
+        self._add(*annotated_classes(function))
         used = {}
         for code in with_inner_code(function.__code__):
             self._names.update(code.co_names)
@@ -279,8 +261,8 @@ class _Digest:
         if isinstance(value, tuple):
             return [self._constant(item) for item in value]
         if isinstance(value, frozenset):
-            return sorted(map(_order, value))
-        return _order(value)
+            return sorted(map(sort_key, value))
+        return sort_key(value)
 
     def _class(self, kind: type) -> object:
         if not user_code.is_users(kind):
@@ -294,7 +276,7 @@ class _Digest:
         }
         if module := sys.modules.get(kind.__module__):
             self._folder = _folder_of(vars(module))
-        self._add(*kind.__bases__, *_annotated_classes(kind))
+        self._add(*kind.__bases__, *annotated_classes(kind))
         self._add_named(kind, members)
         self._add(vars(kind).get("__pydantic_fields__"), vars(kind).get("__struct_defaults__"))
         return "class", kind.__name__
@@ -317,31 +299,31 @@ class _Digest:
 
     def _data(self, value: Any) -> object:
         """The label of a container or a plain value, or None for anything else."""
-        if issubclass(type(value), _CONTAINERS):
+        if issubclass(type(value), CONTAINERS):
             return self._container(value)
         if issubclass(type(value), bytes | bytearray):
             return hashlib.sha256(value).hexdigest()
         if issubclass(type(value), enum.Enum):
             self._add(value.value)
             return "member", value.name
-        if issubclass(type(value), _TIMES):
+        if issubclass(type(value), TIMES):
             return str(value).partition(" at 0x")[0]
         if issubclass(type(value), str | int | float):
             return "plain", str(value)
-        return _table_label(value)
+        return table_label(value)
 
     def _container(self, value: Any) -> object:
-        is_mapping = isinstance(value, _MAPPINGS)
+        is_mapping = isinstance(value, MAPPINGS)
         if len(value) > MAX_ITEMS or self._count + len(self._waiting) > MAX_VALUES:
-            if digest := _plain_digest(value):
+            if digest := plain_digest(value):
                 return len(value), digest
             if self._count + len(self._waiting) > 2 * MAX_VALUES:
                 return "unread", len(value)
         if is_mapping:
-            self._add_named(value, dict(_spaced(value.items(), MAX_VALUES // 4)))
+            self._add_named(value, dict(spaced(value.items(), MAX_VALUES // 4)))
             return "mapping"
-        items = sorted(value, key=_order) if isinstance(value, _SETS) else value
-        self._add(*_spaced(items, MAX_VALUES // 4))
+        items = sorted(value, key=sort_key) if isinstance(value, SETS) else value
+        self._add(*spaced(items, MAX_VALUES // 4))
         return "items", len(value)
 
     def _library_object(self, value: Any) -> object:
@@ -358,7 +340,7 @@ class _Digest:
         elif kind is string.Template:
             self._add(value.template)
         elif not user_code.is_users(kind):
-            self._add_named(value, _chosen_fields(value))
+            self._add_named(value, chosen_fields(value))
             self._add(*user_code.wrapped(value))
         return "object"
 
@@ -375,18 +357,6 @@ class _Digest:
         self._add_named(None, dict(zip(names, partial.args, strict=False)) | partial.keywords)
 
 
-def _is_opaque(value: object) -> bool:
-    """Whether it is a library's object whose contents are not read, such as a template."""
-    kind = type(value)
-    is_read = (
-        kind.__module__.partition(".")[0] in ("builtins", "numpy", "pandas")
-        or isinstance(value, _READ)
-        or user_code.is_users(kind)
-        or hasattr(kind, "__fingerprint__")
-    )
-    return not (is_read or _record_fields(value))
-
-
 def _is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
@@ -394,129 +364,3 @@ def _is_special(name: str) -> bool:
 def _folder_of(namespace: Mapping[str, Any]) -> str:
     file = namespace.get("__file__")
     return os.path.dirname(os.path.abspath(file)) if file else ""
-
-
-def _order(value: Any, depth: int = 3) -> str:
-    """A text to sort by, which holds no address and does not depend on the hash seed."""
-    if type(value) is int:
-        return hex(value)
-    if type(value) in (str, bytes, *_PRINTABLE) or isinstance(value, (PurePath, *_TIMES)):
-        return repr(value)
-    if isinstance(value, type | FunctionType):
-        return value.__qualname__
-    if depth == 0:
-        return ""
-    if isinstance(value, tuple):
-        return str([_order(item, depth - 1) for item in value])
-    parts = value if isinstance(value, frozenset) else user_code.attributes(value).items()
-    return type(value).__name__ + str(sorted(_order(part, depth - 1) for part in parts))
-
-
-def _spaced(items: Collection[Any], most: int) -> list[Any]:
-    return list(itertools.islice(items, 0, None, len(items) // most + 1))
-
-
-def _plain_digest(value: Any) -> str | None:
-    """The digest of a container of plain data, or None if it holds anything else."""
-    if len(value) > MAX_PLAIN_ITEMS and not isinstance(value, _SETS):
-        value = _spaced(value.items() if isinstance(value, _MAPPINGS) else value, MAX_PLAIN_ITEMS)
-    with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
-        if isinstance(value, _MAPPINGS):
-            value = sorted(value.items(), key=operator.itemgetter(0))
-        return hashlib.sha256(msgspec.msgpack.encode(value, order="deterministic")).hexdigest()
-    return None
-
-
-def _table_label(value: Any) -> object:
-    """The label of numpy's and pandas' values, which no other object gets."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    if "pandas" in packages and hasattr(value, "iloc"):
-        rows = value.iloc[:: len(value) // MAX_PLAIN_ITEMS + 1]
-        columns = rows.items() if rows.ndim == 2 else [(rows.name, rows)]
-        labels = [(str(name), _table_label(column.to_numpy())) for name, column in columns]
-        return _table_label(rows.index.to_numpy()), labels
-    if "numpy" in packages and hasattr(value, "flat"):
-        cells = value.flat[:: value.size // MAX_PLAIN_ITEMS + 1]
-        if cells.dtype.hasobject:
-            return value.shape, _plain_digest(cells.tolist())
-        return value.shape, str(value.dtype), hashlib.sha256(cells.tobytes()).hexdigest()
-    return None
-
-
-def _record_fields(value: Any) -> dict[str, Any]:
-    """The fields of a library's record. Its other objects may be live, so they give none."""
-    kind = type(value)
-    if kind is SimpleNamespace:
-        return dict(vars(value))
-    if kind.__name__ == "FieldInfo":  # pydantic's
-        return {name: getattr(value, name, None) for name in ("default", "metadata", "description")}
-    if dataclasses.is_dataclass(kind) and getattr(kind, "__dataclass_params__").frozen:  # noqa: B009
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
-    if issubclass(kind, msgspec.Struct) and kind.__struct_config__.frozen:
-        return msgspec.structs.asdict(value)
-    return {}
-
-
-def _chosen_fields(record: Any) -> dict[str, Any]:
-    """Without those at their defaults, so that a release which adds a field changes no digest."""
-    declared: tuple[Any, ...] = ()
-    if dataclasses.is_dataclass(type(record)):
-        declared = dataclasses.fields(record)
-    elif issubclass(type(record), msgspec.Struct):
-        with contextlib.suppress(NameError):  # an annotation that only a type checker can read
-            declared = msgspec.structs.fields(record)
-    chosen = _record_fields(record)
-    for field in declared:
-        is_container = field.default_factory in (list, dict, set, tuple)
-        default = field.default_factory() if is_container else field.default
-        if field.name in chosen and _is_same(chosen[field.name], default):
-            del chosen[field.name]
-    return chosen
-
-
-def _is_same(value: Any, default: object) -> bool:
-    if type(value) is not type(default):
-        return False
-    if isinstance(value, _CONTAINERS):  # their items may not be comparable
-        return value is default or not (value or default)
-    return value is default or (type(value) in (str, int, float) and value == default)
-
-
-def _own_attributes(value: object) -> dict[str, Any]:
-    """An object's attributes, without cached properties and those of a library's base class."""
-    classes = type(value).__mro__
-    found = {
-        name: attribute
-        for name, attribute in user_code.attributes(value).items()
-        if not isinstance(inspect.getattr_static(type(value), name, 0), functools.cached_property)
-    }
-    if all(user_code.is_users(kind) or kind.__module__ in _PLAIN_BASES for kind in classes):
-        return found
-    named: set[str] = set()
-    for kind in filter(user_code.is_users, classes):
-        named.update(inspect.get_annotations(kind))
-        for method in filter(inspect.isfunction, vars(kind).values()):
-            named.update(method.__code__.co_names)
-    return {name: attribute for name, attribute in found.items() if name in named}
-
-
-def _given_to_library(function: FunctionType, variables: dict[str, Any]) -> dict[str, Any]:
-    """What a library's decorator or factory was given: the user's functions, texts and numbers."""
-    assigned = {name for action, name in Listing(function.__code__) if action == "STORE_DEREF"}
-    plain = () if user_code.is_ours(function) else (str, int, float, bool)
-    return {
-        name: value
-        for name, value in variables.items()
-        if name not in assigned and (type(value) in plain or user_code.is_users(value))
-    }
-
-
-def _annotated_classes(owner: Any) -> list[type]:
-    """The user's classes in annotations. A tool gets its arguments as instances of them."""
-    try:
-        hints = list(inspect.get_annotations(owner, eval_str=True).values())
-    except Exception:  # an annotation may name what only a type checker imports
-        return []
-    for hint in hints:
-        hints.extend(typing.get_args(hint))
-    return [hint for hint in hints if isinstance(hint, type) and user_code.is_users(hint)]
