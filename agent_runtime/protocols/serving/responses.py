@@ -4,7 +4,8 @@ from typing import Self
 
 from agent_runtime.messages import Json, Message, StopReason, Usage
 from agent_runtime.protocols.profile import Profile
-from agent_runtime.protocols.responses import ResponsesCodec, text_of
+from agent_runtime.protocols.responses import ResponsesCodec
+from agent_runtime.protocols.responses_decoder import text_of
 from agent_runtime.protocols.serving.calls import as_object
 from agent_runtime.protocols.serving.writer import Block, Writer, encode
 from agent_runtime.support.options import merge, without_none
