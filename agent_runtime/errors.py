@@ -22,6 +22,7 @@ ErrorKind = Literal[
 # These are the episode's own doing. They end it as `limit`, so it counts in a score.
 LIMIT_KINDS = ("context_overflow", "content_filter", "tool_choice")
 REQUESTS_OWN_FAULT = ("bad_request", *LIMIT_KINDS)  # they say nothing about the endpoint's health
+REFUSALS_OF_ALL = ("auth", "quota", "not_found")  # any other request would fail in the same way
 
 
 class AgentRuntimeError(Exception):

@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import pairwise
 from typing import Any
 
-from agent_runtime.errors import AgentRuntimeError, ModelError, RetryableError
+from agent_runtime.errors import REFUSALS_OF_ALL, AgentRuntimeError, ModelError, RetryableError
 from agent_runtime.events import ModelEvent, Restarted
 from agent_runtime.messages import Message
 from agent_runtime.models.backends.base import Attempts
@@ -17,8 +17,6 @@ from agent_runtime.models.model import Model
 from agent_runtime.probes.measures import Row, Summary
 from agent_runtime.probes.workloads import Script
 from agent_runtime.support.concurrency import cancel_and_wait
-
-_HOPELESS = ("auth", "quota", "not_found")
 
 
 class GaveUpError(AgentRuntimeError):
@@ -46,7 +44,7 @@ class _Outage:
 
     async def pause_after(self, error: ModelError) -> None:
         """Waits after a request's last retry, or a dead server would use up all the prompts."""
-        if error.kind in _HOPELESS:
+        if error.kind in REFUSALS_OF_ALL:
             raise GaveUpError(f"gave up: {error}")
         if isinstance(error, RetryableError):
             delay = max(backoff(self._pauses), error.retry_after or 0)

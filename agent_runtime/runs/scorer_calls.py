@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent_runtime.episodes.episode import Episode
 from agent_runtime.episodes.returned_scores import as_score, as_scores
 from agent_runtime.episodes.scores import Score
-from agent_runtime.errors import REQUESTS_OWN_FAULT, AgentRuntimeError, ModelError
+from agent_runtime.errors import REFUSALS_OF_ALL, REQUESTS_OWN_FAULT, AgentRuntimeError, ModelError
 from agent_runtime.runs.progress import Stop
 from agent_runtime.scorers.built_in import Scorer
 from agent_runtime.scorers.judge import Judge
@@ -18,8 +18,6 @@ from agent_runtime.support.concurrency import as_async
 
 DEFAULT_TIMEOUT = 600.0
 HOPELESS_ERRORS = 20
-
-_MODEL_REFUSES_ALL = ("auth", "quota", "not_found")
 
 
 class Outcome(NamedTuple):
@@ -95,7 +93,7 @@ class ScorerCall:
 
     def _outage(self, error: str, stop: Stop) -> Outcome:
         self._outages_in_a_row += 1
-        is_hopeless = self._outages_in_a_row >= HOPELESS_ERRORS or stop.reason in _MODEL_REFUSES_ALL
+        is_hopeless = self._outages_in_a_row >= HOPELESS_ERRORS or stop.reason in REFUSALS_OF_ALL
         scores = {self._name: Score(None, error=error)}
         return Outcome(scores, is_outage=True, stop=stop if is_hopeless else None)
 

@@ -6,7 +6,7 @@ import time
 
 import msgspec
 
-from agent_runtime.errors import FatalError
+from agent_runtime.errors import REFUSALS_OF_ALL, FatalError
 from agent_runtime.models.jobs.api import Fault, JobApi, JobState, error_outcome
 from agent_runtime.models.jobs.mail import Outcome
 from agent_runtime.protocols.failures import provider_error
@@ -71,5 +71,5 @@ def _answer_faulty(table: JobTable, job: Job, state: JobState) -> None:
 
 
 def is_of_one_request(fault: Fault, job: Job) -> bool:
-    is_general = provider_error({"error": fault.error}).kind in ("auth", "quota", "not_found")
+    is_general = provider_error({"error": fault.error}).kind in REFUSALS_OF_ALL
     return 1 <= (fault.line or 0) <= job.size and not (is_general or fault.is_queue_full)
