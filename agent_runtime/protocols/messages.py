@@ -4,22 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from agent_runtime.errors import UsageError
-from agent_runtime.messages import (
-    Content,
-    Document,
-    Json,
-    Message,
-    Part,
-    Text,
-    ToolCall,
-    ToolSpec,
-)
-from agent_runtime.protocols.base import (
-    EMPTY_INPUT,
-    EMPTY_REPLY,
-    Codec,
-    with_own,
-)
+from agent_runtime.messages import Content, Document, Json, Message, Part, Text, ToolCall, ToolSpec
+from agent_runtime.protocols.base import EMPTY_INPUT, EMPTY_REPLY, Codec, with_own
 from agent_runtime.protocols.messages_decoder import CONTAINER, MessagesDecoder
 
 TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}

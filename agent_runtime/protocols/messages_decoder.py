@@ -7,16 +7,8 @@ import msgspec
 from msgspec.structs import asdict
 
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
-from agent_runtime.messages import (
-    Json,
-    Usage,
-)
-from agent_runtime.protocols.base import (
-    Decoder,
-    as_id,
-    as_text,
-    count,
-)
+from agent_runtime.messages import Json, Usage
+from agent_runtime.protocols.base import Decoder, as_id, as_text, count
 from agent_runtime.protocols.billing import Bill, terms_in, with_details
 from agent_runtime.protocols.failures import CUT_STOPS, stop_reason
 from agent_runtime.protocols.profile import Profile

@@ -2,23 +2,8 @@
 
 from collections.abc import Sequence
 
-from agent_runtime.messages import (
-    Content,
-    Document,
-    Json,
-    Message,
-    Part,
-    Text,
-    ToolCall,
-    ToolSpec,
-)
-from agent_runtime.protocols.base import (
-    EMPTY_REPLY,
-    Codec,
-    file_fields,
-    valid_arguments,
-    with_own,
-)
+from agent_runtime.messages import Content, Document, Json, Message, Part, Text, ToolCall, ToolSpec
+from agent_runtime.protocols.base import EMPTY_REPLY, Codec, file_fields, valid_arguments, with_own
 from agent_runtime.protocols.responses_decoder import ResponsesDecoder, text_of
 
 

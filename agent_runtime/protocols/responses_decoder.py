@@ -6,16 +6,8 @@ import msgspec
 
 from agent_runtime.errors import RetryableError
 from agent_runtime.events import CallDelta, NativeData, ReasoningDelta, TextDelta
-from agent_runtime.messages import (
-    Json,
-    Usage,
-)
-from agent_runtime.protocols.base import (
-    Decoder,
-    as_id,
-    as_text,
-    count,
-)
+from agent_runtime.messages import Json, Usage
+from agent_runtime.protocols.base import Decoder, as_id, as_text, count
 from agent_runtime.protocols.billing import terms_in, with_details
 from agent_runtime.protocols.profile import Profile
 from agent_runtime.protocols.provider_calls import (
