@@ -17,7 +17,7 @@ that several commands share is described under the first of them.
 | Exit status | Meaning |
 |---|---|
 | 0 | The command did all its work. |
-| 1 | An episode failed, a run stopped early, or a score missed its bound. |
+| 1 | An episode failed, a batch stopped, `run` got no answer at a limit, or a gate failed. |
 | 2 | The usage or the input was wrong, or a run could not be opened. |
 | 130 | The command was interrupted. |"""
 
