@@ -91,19 +91,22 @@ def migrate(sql: Database) -> None:
             key, _ = _key_of(table)
             for name, values in columns.items():
                 sql.execute_many(f"UPDATE {table} SET {name} = ?2 WHERE {key} = ?1", values.items())
-        _mark_unfinished(sql)
         schema.create_missing(sql)
+        _mark_unfinished(sql)
     with contextlib.suppress(PermissionError):  # it is another user's
         sql.path.chmod(sql.path.stat().st_mode & stat.S_IRWXU)
 
 
 def _mark_unfinished(sql: Database) -> None:
-    """So that whoever continues an episode knows that it may have had a state."""
+    """So that whoever continues an episode knows that it may have had a state.
+
+    A recorded conversation had none, and the gateway finds it by its last step.
+    """
     mark = msgspec.json.encode(StateUnstored())
-    unfinished = (
-        f"SELECT number, head FROM episodes WHERE NOT {IS_FINISHED} AND tool_calls IS NOT 0"
-    )
-    for episode, head in sql.rows(f"{unfinished} AND turns"):
+    unfinished = f"""SELECT number, head FROM episodes
+        WHERE NOT {IS_FINISHED} AND tool_calls IS NOT 0 AND turns
+        AND number NOT IN (SELECT episode FROM gateway_episodes)"""
+    for episode, head in sql.rows(unfinished):
         insert = "INSERT INTO steps (parent, data) VALUES (?, ?) RETURNING number"
         [(step,)] = sql.rows(insert, (head, mark))
         sql.execute("UPDATE episodes SET head = ? WHERE number = ?", (step, episode))

@@ -27,6 +27,7 @@ from agent_runtime.evals import compare, report
 from agent_runtime.store import migration, schema
 from agent_runtime.store.writer import StoreWriter
 from tests.support.format_samples import STORED
+from tests.support.gateway_client import TOOLS, serving, user
 from tests.support.judges import Scripted
 from tests.support.stores import sql
 
@@ -276,6 +277,21 @@ async def test_an_old_episode_has_lost_only_a_state_it_may_have_had(
         [episode] = await run_batch(agent, ["Go."], out=tmp_path, lost_state=choice)
     assert (episode.answer or episode.stop_reason, episode.turns) == (outcome, turns)
     assert len(episode.lost_state) == (choice != "fail")
+
+
+async def test_a_recorded_conversation_that_had_failed_goes_on_in_its_episode(tmp_path):
+    call = ToolCall("get_weather", {"city": "Oslo"}, "c")
+    history = [user("Cold?")]
+    async with serving(ScriptedModel([call, FatalError("Down.")]), record=tmp_path) as gateway:
+        answer = await gateway.ask("chat", history, tools=TOOLS["chat"])
+        history += [answer.json["choices"][0]["message"]]
+        history += [{"role": "tool", "tool_call_id": "c", "content": "Mild."}]
+        await gateway.ask("chat", history, tools=TOOLS["chat"])
+    assert Run(tmp_path).counts["failed"] == 1
+    sql(tmp_path, BACK_TO_FORMAT_1)
+    async with serving(ScriptedModel([call, "No."]), record=tmp_path) as gateway:
+        await gateway.ask("chat", history, tools=TOOLS["chat"])
+    assert [(episode.turns, episode.answer) for episode in Run(tmp_path)] == [(2, "No.")]
 
 
 @pytest.mark.parametrize("calls", [[], [ToolCall("unknown", {})]])
