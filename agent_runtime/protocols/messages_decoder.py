@@ -212,7 +212,8 @@ class MessagesDecoder(Decoder):
         container = [self._container | {"type": CONTAINER}] if self._container else []
         self.events.append(NativeData([*blocks, *container]))
         self.provider_calls = calls_in_blocks(blocks)
-        self._usage(self._counts)  # those calls may have fees
+        if self.provider_calls:  # which may have fees
+            self._usage(self._counts)
         self.commentary = said_before_tools(blocks, lambda block: block.get("text") or "")
 
 

@@ -166,6 +166,13 @@ def test_what_a_function_fills_as_it_runs_does_not_count(source):
     assert fingerprint(function) == before
 
 
+def test_a_fingerprint_leaves_the_state_beside_it_as_it_was():
+    tools = defined("notes = []\ndef write(x): notes.append(x)\ndef read(): return notes")
+    beside = WorkingState([tools["read"]])
+    fingerprint(tools["write"], beside=beside)
+    assert not beside.is_changed(tools["notes"])
+
+
 def test_what_another_function_fills_counts_unless_it_is_named():
     tools = defined("notes = []\ndef write(x): notes.append(x)\ndef read(): return notes")
     alone = fingerprint(tools["read"])
