@@ -23,7 +23,8 @@ LOCAL_MODELS = {
 }
 NO_MODEL = (
     "name a model, as with --model: provider:name, or with --base-url the name that is served "
-    "there. 'local' needs neither a key nor a server, and downloads 3.4 GB"
+    "there. A file such as agent.toml is read only if you name it, as with --config. "
+    "'local' needs neither a key nor a server, and downloads 3.4 GB"
 )
 
 _ALIASES = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from agent_runtime.episodes.episode import Episode
 from agent_runtime.errors import OptionError, UsageError
 from agent_runtime.store.records import error_text
-from agent_runtime.support.options import check_function, described, suggestion
+from agent_runtime.support.options import MissingExtraError, check_function, described, suggestion
 from agent_runtime.tools.loading import import_file
 
 
@@ -23,6 +23,8 @@ class NamedFunction(NamedTuple):
         """The function's result. If it raises, the error names the episode."""
         try:
             return self.function(episode, *more)
+        except MissingExtraError:
+            raise
         except (Exception, SystemExit) as error:
             raise self.fault(episode, f"raised {error_text(error)}") from error
 

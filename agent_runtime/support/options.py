@@ -98,11 +98,15 @@ def without_none(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
+class MissingExtraError(UsageError):
+    """A package is not installed. Only the user can mend that, so no model is told of it."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(
+        raise MissingExtraError(
             f"this needs {error.name}, from the extra {extra!r}. Run pip install '.[{extra}]' "
             f"in a clone of the project, or pip install 'agent-runtime[{extra}] @ URL' with the "
             "URL that you installed it from"

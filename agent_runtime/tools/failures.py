@@ -19,7 +19,7 @@ from agent_runtime.messages import Json, Message, ToolCall, well_formed
 from agent_runtime.support.json_repair import read_arguments
 from agent_runtime.support.logs import log
 from agent_runtime.support.masking import masked
-from agent_runtime.support.options import suggestion
+from agent_runtime.support.options import MissingExtraError, suggestion
 from agent_runtime.support.shortening import shortened
 from agent_runtime.tools.context import Failure, Halt
 from agent_runtime.tools.results import result_message
@@ -58,6 +58,8 @@ def halt_for(error: BaseException, name: str) -> Halt | None:
             may_pass = cause.retryable and shortage_in(cause) != TOOL_UNAVAILABLE
             reason = TOOL_OUTAGE if may_pass else TOOL_UNAVAILABLE
             return Failure(reason, _outage_text(name, cause), name)
+        if isinstance(cause, MissingExtraError):
+            return Failure(TOOL_UNAVAILABLE, _outage_text(name, cause), name)
         if isinstance(cause, OSError) and cause.errno in _SHORTAGES:
             return Failure(_SHORTAGES[cause.errno], _outage_text(name, cause), name)
         if isinstance(cause, ModelError) and cause.kind not in REQUESTS_OWN_FAULT:

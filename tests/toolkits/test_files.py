@@ -3,6 +3,7 @@ import contextlib
 import errno
 import io
 import os
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -79,6 +80,18 @@ async def test_an_agent_writes_lists_and_reads():
     assert image.images[0].url == f"data:image/png;base64,{base64.b64encode(picture()).decode()}"
     assert absent.is_error
     assert absent.text.endswith("'absent.txt': No such file or directory.")
+
+
+@pytest.mark.parametrize(("name", "module"), [("a.pdf", "lxml"), ("a.png", "PIL")])
+async def test_a_missing_extra_fails_the_episode_instead_of_its_answer(
+    name, module, tmp_path, monkeypatch
+):
+    (tmp_path / name).write_bytes(picture())
+    monkeypatch.setitem(sys.modules, module, None)
+    model = ScriptedModel([ToolCall("read_file", {"path": name}), "I cannot read it."])
+    episode = await Agent(model, tools=load_tools("files")).run("Go.", files=[tmp_path / name])
+    assert (episode.status, episode.stop_reason) == ("failed", "tool_unavailable")
+    assert "pip install '.[research]'" in episode.error
 
 
 async def test_a_second_model_answers_about_images():
