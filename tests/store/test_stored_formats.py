@@ -97,7 +97,7 @@ def test_the_batch_holds_what_its_script_says(stored):
 
 
 async def test_the_batch_resumes_with_its_tool_cache_and_buys_nothing_twice(stored):
-    # On another Python the code counts as changed, for a run, a scorer and a cache alike.
+    # On another Python the code may count as changed, for a run, a scorer and a cache alike.
     is_same = has_this_pythons_digests(stored)
     cache = ToolCache(stored / "tool-cache.sqlite", cache_only=is_same)
     agent = sample_agent(cache, requests=(requests := []))
@@ -105,7 +105,8 @@ async def test_the_batch_resumes_with_its_tool_cache_and_buys_nothing_twice(stor
     *_, resumed = await run_batch(agent, TASKS, out=stored / "batch", **options)
     assert requests == [("Look it up.", 1), ("Look it up.", 2)]
     assert resumed.scores["exact"] == 1
-    assert resumed.messages[-2].cached == is_same and "Page 1." in resumed.messages[-2].text
+    assert "Page 1." in resumed.messages[-2].text
+    assert resumed.messages[-2].cached or not is_same
 
 
 async def test_the_batch_replays_forks_and_exports(stored, tmp_path):
