@@ -74,7 +74,7 @@ class BusyError(AgentRuntimeError):
     @classmethod
     def after(cls, id: str, seconds: float) -> "BusyError":
         """Internal. The error for a wait of so many seconds."""
-        return cls(f"the episode {id!r} is busy with another run, after a wait of {seconds:g} s")
+        return cls(f"the episode {id!r} is still in use by another caller after {seconds:g} s")
 
 
 class ModelError(AgentRuntimeError):

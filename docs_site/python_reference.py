@@ -19,7 +19,7 @@ MODULES = (
     "agent_runtime_tools.citations",
     "agent_runtime_tools.corpus",
 )
-MODEL = "agent_runtime.models.model.Model"
+BASES = ("agent_runtime.models.model.Model", "agent_runtime.environments.base.Environment")
 PROFILE = "agent_runtime.protocols.profile.Profile"  # users give its fields as a dict
 FIRST = (
     *("Agent", "Model", "tool", "Tool", "Episode", "run_batch", "Run", "report", "export_run"),
@@ -85,8 +85,8 @@ class PythonPage:
             yield markdown.paragraphs(source.text_of(maker))
             yield from self._options(maker, link)
         members = source.members_of(cls)
-        if MODEL in (base.path for base in cls.mro()):  # or its parameters would be listed here
-            yield f"It has the attributes and methods of {link_to(source.find(MODEL))}."
+        if base := next((base for base in cls.mro() if base.path in BASES), None):
+            yield f"It has the attributes and methods of {link_to(base)}."
             return
         attributes = [member for member in members if member.is_attribute]
         if attributes and is_written:

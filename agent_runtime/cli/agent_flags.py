@@ -32,9 +32,10 @@ class AgentFlags(Flags, PlainOptions):
     environment: str | None = None
     """A Python file with an Environment, as FILE.py or FILE.py:CLASS."""
     tool_option: list[str] | None = None
-    """A toolkit's option, as in web.backend=searxng. Repeatable."""
+    """A toolkit's option, as in web.backend=searxng. You can give several."""
     corpus: list[Path] | None = None
-    """Documents to search: a folder, or a JSONL file of id, title and text. Repeatable."""
+    """Documents to search: a folder, or a JSONL file of id, title and text.
+    You can give several."""
     skills: PathOption | None = None
     """A folder of skills."""
     mcp: PathOption | None = None

@@ -49,7 +49,7 @@ def chat(
     """Talk with an agent in the terminal. It asks you about the calls that need approval.
 
     Args:
-        file: A file or folder to copy into the workspace, for files and code. Repeatable.
+        file: A file or folder to copy into the workspace, for files and code. You can give several.
         out: A folder in which to store the conversation, as a run. It may hold earlier ones.
         episode: The id of the conversation in --out to take up again, or to begin.
         lost_state: What to do if the tools or the environment have lost something since the last

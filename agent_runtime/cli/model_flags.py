@@ -57,11 +57,13 @@ class _Spelling(NamedTuple):
 
 
 _SPELLINGS = {
-    "base_url": _Spelling("base_url", "Repeatable.", repeats=True),
-    "stop": _Spelling("stop", "Repeatable.", repeats=True),
-    "provider_tools": _Spelling("provider_tools", "Repeatable.", repeats=True),
+    "base_url": _Spelling("base_url", "You can give several.", repeats=True),
+    "stop": _Spelling("stop", "You can give several.", repeats=True),
+    "provider_tools": _Spelling("provider_tools", "You can give several.", repeats=True),
     "extra_body": _Spelling("extra_body", "", read=_json_object),
-    "extra_headers": _Spelling("header", "Type 'Name: value'. Repeatable.", True, _headers),
+    "extra_headers": _Spelling(
+        "header", "Type 'Name: value'. You can give several.", True, _headers
+    ),
     "prices": _Spelling("prices", "Type INPUT,OUTPUT[,CACHED[,CACHE_WRITE]].", read=_prices),
 }
 # Other users could read a key on a command line. The rest is for agent.toml or --extra-body.
@@ -130,7 +132,7 @@ class ModelFlags(_OptionFlags):  # type: ignore[misc]
     """Which model, and how to ask it."""
 
     fallback: list[str] | None = None
-    """A model to use when this one fails. Repeatable."""
+    """A model to use when this one fails. You can give several."""
     quiet: Annotated[bool, Parameter(show_default=False)] = False
     """Print only the result, warnings and errors."""
     verbose: Annotated[bool, Parameter(show_default=False)] = False

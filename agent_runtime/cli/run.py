@@ -47,9 +47,10 @@ def run(
 
     Args:
         prompt: The question, or - to read it from stdin.
-        image: An image file to send with the prompt. Repeatable.
-        document: A PDF to send with the prompt. A model that takes none gets its text. Repeatable.
-        file: A file or folder to copy into the workspace, for files and code. Repeatable.
+        image: An image file to send with the prompt. You can give several.
+        document: A PDF to send with the prompt. A model that takes none gets its text.
+            You can give several.
+        file: A file or folder to copy into the workspace, for files and code. You can give several.
         out: A folder in which to store the episode, as a run. It may hold earlier ones.
         json: Print the whole episode as JSON instead of the answer.
         dry_run: Print the first request's URL, headers and body, and send nothing.

@@ -170,7 +170,7 @@ class Selection(SelectionOptions):
 
     min_score: BoundsOption = None
     """The lowest score to keep. A number holds for every score, or for the one that `--score`
-    names, and NAME=NUMBER (a mapping in Python) holds for one. Repeatable."""
+    names, and NAME=NUMBER (a mapping in Python) holds for one. You can give several."""
 
     max_score: BoundsOption = None
     """The highest score to keep, in the same forms as `--min-score`."""
@@ -184,7 +184,7 @@ class Selection(SelectionOptions):
 
     status: Annotated[Status | Iterable[Status], _several(Status)] | None = None
     """Keep only episodes with this status. The default is `completed` and `limit`, or every
-    status in the format `episodes`. Repeatable."""
+    status in the format `episodes`. You can give several."""
 
     min_turns: Count | None = None
     """Keep only episodes with at least this many turns."""
@@ -217,11 +217,11 @@ class Contents(Options):
     mask: Annotated[MaskFunction | Iterable[MaskFunction] | None, ReadWith(_masks)] = None
     """The turns that are not trained: a FILE.py:FUNCTION, or a kind of turn. The default kinds are
     `bad_calls`, `rejected_answers` and `loops`, and the others are `tool_errors`,
-    `repaired_calls`, `partial_reasoning` and `none`. Repeatable."""
+    `repaired_calls`, `partial_reasoning` and `none`. You can give several."""
 
     rewrite: Annotated[Rewrite | Iterable[Rewrite] | None, ReadWith(_rewrites)] = None
     """Change each episode with a FILE.py:FUNCTION, or with `redact`, which replaces keys and
-    personal details. Repeatable."""
+    personal details. You can give several."""
 
     subagents: bool = False
     """Also write the conversation of each finished sub-agent, with its caller's task and score. Its
@@ -251,7 +251,7 @@ class Overlap(Options):
 
     decontaminate: Annotated[PathLike | Iterable[PathLike], _several(Source)] | None = None
     """Leave out episodes that share a passage with a prompt of this benchmark's task file.
-    Repeatable."""
+    You can give several."""
 
     ngram: Count | None = None
     """The number of words in a row that `--decontaminate` counts as a passage (default 13)."""
@@ -285,11 +285,11 @@ class Mixing(Options):
 
     cap: BySource = None
     """Keep at most this many episodes of each run, drawn at random. NAME=NUMBER (a mapping in
-    Python) caps one run. Repeatable."""
+    Python) caps one run. You can give several."""
 
     weight: BySource = None
     """Each run's share of the episodes, as NAME=NUMBER (a mapping in Python). A bare number gives
-    all runs equal shares. Repeatable."""
+    all runs equal shares. You can give several."""
 
     shuffle: bool = False
     """Write the episodes in a random order. The rows of an episode stay together."""
@@ -300,7 +300,7 @@ class Mixing(Options):
 
     column: Annotated[str | Iterable[str], _several(str)] | None = None
     """Add a column to each row, as FIELD or NAME=FIELD. A field is `source` or anything that
-    `--where` can name, such as `model` or `task.level`. Repeatable."""
+    `--where` can name, such as `model` or `task.level`. You can give several."""
 
     @property
     def mixes(self) -> bool:

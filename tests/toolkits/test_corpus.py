@@ -372,7 +372,7 @@ from pathlib import Path
 from agent_runtime_tools.corpus import documents as kinds, json_files, toolkit
 
 def documents(self, texts):
-    yield kinds.Document("partial", "", "otter")
+    yield kinds.CorpusDocument("partial", "", "otter")
     print("building", flush=True)
     sys.stdin.read()
 

@@ -148,7 +148,7 @@ async def test_conversations_are_running_while_a_process_answers_one(tmp_path, v
     program = """if True:
         import sys, agent_runtime as ar
         model = ar.ScriptedModel(lambda messages: input("asked\\n"))
-        ar.Agent(model, store=sys.argv[1]).run_sync("Hello.", episode="ada")"""
+        ar.Agent(model, store=sys.argv[1]).run_sync("Hello.", episode="customer-1")"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], **pipes) as process:
         try:

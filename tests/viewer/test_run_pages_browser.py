@@ -259,7 +259,7 @@ async def test_conversations_that_wait_say_for_what(tmp_path, browse):
         return "Paid."
 
     agent = Agent(ScriptedModel([ToolCall("refund", {"order": 7})]), tools=[refund], store=tmp_path)
-    await agent.run("My money, please.", episode="ada")
+    await agent.run("My money, please.", episode="customer-1")
     page, shows = await browse(tmp_path)
     await shows(".live .status").to_have_text("idle")
     await shows(".cause").to_have_text("approval: 1 episodeada waits for the approval of refund")

@@ -11,13 +11,13 @@ from msgspec import Meta
 
 from agent_runtime import Tool, UsageError, tool
 from agent_runtime_tools.conversion.pool import READERS
-from agent_runtime_tools.corpus.documents import Document
+from agent_runtime_tools.corpus.documents import CorpusDocument
 from agent_runtime_tools.corpus.hybrid.options import HybridOptions
 from agent_runtime_tools.corpus.terms import Language
 from agent_runtime_tools.options import Count, PageChars, check_installed
 from agent_runtime_tools.paging import PAGE_CHARS
 
-__all__ = ["Document", "sample_documents"]
+__all__ = ["CorpusDocument", "sample_documents"]
 
 
 def toolkit(
@@ -115,7 +115,7 @@ def sample_documents(
     exclude: str | Sequence[str] = (),
     index_dir: str | Path | None = None,
     encoding: str | None = None,
-) -> list[Document]:
+) -> list[CorpusDocument]:
     """Draws `count` documents from a corpus at random, or all of them if it has fewer.
 
     The same `seed` gives the same documents on any machine, and a larger `count` only adds to the

@@ -16,7 +16,7 @@ import platformdirs
 
 from agent_runtime import UsageError
 from agent_runtime_tools.conversion.pool import READERS
-from agent_runtime_tools.corpus.documents import Document
+from agent_runtime_tools.corpus.documents import CorpusDocument
 from agent_runtime_tools.corpus.index import Contents, Index, begin_with, write_index
 from agent_runtime_tools.corpus.progress import Progress, building_alone
 from agent_runtime_tools.corpus.sources import Sources
@@ -126,7 +126,7 @@ class Corpus:
                 raise UsageError(f"the index cannot be written in {folder}: {error}") from None
             raise
 
-    def _documents(self, work: str) -> Generator[tuple[Document, bool]]:
+    def _documents(self, work: str) -> Generator[tuple[CorpusDocument, bool]]:
         files = self.sources.files()
         total = len(files) if self.sources.are_folders() else None
         texts = Texts(self.home / "texts.sqlite", _reader_version())

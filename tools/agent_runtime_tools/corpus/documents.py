@@ -11,7 +11,7 @@ MAX_ID_CHARS = 1000
 MAX_TITLE_CHARS = 200
 
 
-class Document(NamedTuple):
+class CorpusDocument(NamedTuple):
     """A document of a corpus, as `sample_documents` returns it."""
 
     id: str
@@ -34,7 +34,7 @@ class Source(Protocol):
     def files(self) -> list[Path]:
         """Those that it reads."""
 
-    def documents(self, texts: Texts) -> Iterator[Document]:
+    def documents(self, texts: Texts) -> Iterator[CorpusDocument]:
         """Raises `UsageError`, naming the place, for whatever it cannot read."""
 
     def holds(self, path: Path) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent_runtime import UsageError
 from agent_runtime_tools.corpus.documents import (
-    Document,
+    CorpusDocument,
     as_title,
     file_stamp,
     is_same_content,
@@ -65,7 +65,7 @@ class FolderSource:
     def files(self) -> list[Path]:
         return list(self._entries(self.path))
 
-    def documents(self, texts: Texts) -> Iterator[Document]:
+    def documents(self, texts: Texts) -> Iterator[CorpusDocument]:
         unread = []
         for path in self._entries(self.path):
             id = path.relative_to(self.path).as_posix()
@@ -80,7 +80,7 @@ class FolderSource:
             # After a gap, an interrupted build would go on at the wrong place.
             if text.strip() and not unread:
                 heading = _HEADING.match(text[:10_000])
-                yield Document(id, as_title(heading[1] if heading else path.stem), text)
+                yield CorpusDocument(id, as_title(heading[1] if heading else path.stem), text)
         if unread:
             raise self._refusal(unread)
 

@@ -13,7 +13,7 @@ from tantivy import Occur
 from tantivy import Query as Clause
 
 from agent_runtime_tools.corpus.catalog import Catalog, Listed, catalog_writer
-from agent_runtime_tools.corpus.documents import Document
+from agent_runtime_tools.corpus.documents import CorpusDocument
 from agent_runtime_tools.corpus.pages import Page, pages_of
 from agent_runtime_tools.corpus.queries import Query
 from agent_runtime_tools.corpus.terms import Terms, words_of_path
@@ -43,7 +43,7 @@ class Contents(msgspec.Struct):
     """Whether a search can be narrowed to a file or a folder."""
 
 
-def begin_with(documents: Iterable[tuple[Document, bool]], earlier: Contents) -> bool:
+def begin_with(documents: Iterable[tuple[CorpusDocument, bool]], earlier: Contents) -> bool:
     """Whether they only add to the end of what an index holds."""
     digest = hashlib.sha256()
     for document, _ in itertools.islice(documents, earlier.documents):
@@ -52,7 +52,7 @@ def begin_with(documents: Iterable[tuple[Document, bool]], earlier: Contents) ->
 
 
 def write_index(
-    folder: Path, documents: Iterable[tuple[Document, bool]], terms: Terms, page_chars: int
+    folder: Path, documents: Iterable[tuple[CorpusDocument, bool]], terms: Terms, page_chars: int
 ) -> Contents:
     """The folder may hold the first of these documents already. It goes on after them."""
     index = tantivy.Index(_SCHEMA, str(folder))
@@ -142,13 +142,15 @@ class Index:
     def pages(self) -> Iterator[Page]:
         return map(self.page, range(self.size))
 
-    def documents(self) -> Iterator[Document]:
+    def documents(self) -> Iterator[CorpusDocument]:
         for (id, title), pages in itertools.groupby(self.pages(), attrgetter("id", "title")):
-            yield Document(id, title, "".join(page.text for page in pages))
+            yield CorpusDocument(id, title, "".join(page.text for page in pages))
 
-    def document(self, listed: Listed) -> Document:
+    def document(self, listed: Listed) -> CorpusDocument:
         positions = range(listed.position, listed.position + listed.pages)
-        return Document(listed.id, listed.title, "".join(self.page(at).text for at in positions))
+        return CorpusDocument(
+            listed.id, listed.title, "".join(self.page(at).text for at in positions)
+        )
 
     def _is_on_next_page(self, query: Query, page: Page) -> bool:
         there = query.phrases_in(page.onward)

@@ -12,7 +12,7 @@ from agent_runtime.support.json_values import JsonReader
 from agent_runtime.support.lines import numbered_lines
 from agent_runtime_tools.corpus.documents import (
     MAX_ID_CHARS,
-    Document,
+    CorpusDocument,
     as_title,
     file_stamp,
     is_same_content,
@@ -43,7 +43,7 @@ class JsonSource:
     def files(self) -> list[Path]:
         return [self.path]
 
-    def documents(self, texts: Texts) -> Iterator[Document]:
+    def documents(self, texts: Texts) -> Iterator[CorpusDocument]:
         try:
             yield from _with_unique_ids(self._rows())
         except UsageError as error:
@@ -78,7 +78,7 @@ def _read(text: TextIO, size: int) -> str:
     return text.read(size).replace("\ufeff", " ")
 
 
-def _with_unique_ids(rows: Iterator[tuple[str, Any]]) -> Iterator[Document]:
+def _with_unique_ids(rows: Iterator[tuple[str, Any]]) -> Iterator[CorpusDocument]:
     # A nameless database spills to disk, so the ids of a large corpus need not fit in memory.
     with contextlib.closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE ids (id TEXT PRIMARY KEY, place TEXT) WITHOUT ROWID")
@@ -95,14 +95,14 @@ def _with_unique_ids(rows: Iterator[tuple[str, Any]]) -> Iterator[Document]:
             yield document
 
 
-def _document(row: object) -> Document:
+def _document(row: object) -> CorpusDocument:
     if not isinstance(row, dict):
         raise UsageError("it is not an object with id, title and text")
     id = _field(row, _ID_FIELDS).strip()
     if not 0 < len(id) <= MAX_ID_CHARS or len(id.splitlines()) > 1:
         raise UsageError(f"the id must be one line of 1 to {MAX_ID_CHARS} characters")
     title = _field(row, ("title",), default="")
-    return Document(id, as_title(title), _field(row, _TEXT_FIELDS))
+    return CorpusDocument(id, as_title(title), _field(row, _TEXT_FIELDS))
 
 
 def _field(row: dict[str, Any], names: tuple[str, ...], default: str | None = None) -> str:

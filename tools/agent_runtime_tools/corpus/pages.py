@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent_runtime_tools.corpus.documents import Document
+from agent_runtime_tools.corpus.documents import CorpusDocument
 from agent_runtime_tools.corpus.escapes import with_spaces
 from agent_runtime_tools.paging import split_pages
 from agent_runtime_tools.table_heads import table_heads
@@ -40,7 +40,7 @@ class Page(NamedTuple):
         return with_spaces(self.text[start:end], self.id)
 
 
-def pages_of(document: Document, page_chars: int, first_position: int) -> Iterator[Page]:
+def pages_of(document: CorpusDocument, page_chars: int, first_position: int) -> Iterator[Page]:
     texts = split_pages(document.text, page_chars)
     heads = table_heads(texts) if len(texts) > 1 else [""]
     pdf_pages = _pdf_pages(document)
@@ -61,7 +61,7 @@ def pages_of(document: Document, page_chars: int, first_position: int) -> Iterat
         start = end
 
 
-def _pdf_pages(document: Document) -> list[Section]:
+def _pdf_pages(document: CorpusDocument) -> list[Section]:
     """Where the text of each page lies, without the heading that the PDF's reader gave it."""
     if not document.text.startswith("## PDF page 1"):
         return []

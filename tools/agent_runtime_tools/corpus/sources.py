@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from agent_runtime import UsageError
-from agent_runtime_tools.corpus.documents import Document, Source
+from agent_runtime_tools.corpus.documents import CorpusDocument, Source
 from agent_runtime_tools.corpus.folders import FolderSource
 from agent_runtime_tools.corpus.json_files import JsonSource
 from agent_runtime_tools.corpus.outputs import is_run
@@ -44,13 +44,13 @@ class Sources:
     def are_folders(self) -> bool:
         return all(source.ids_are_paths for source in self.by_prefix.values())
 
-    def documents(self, texts: Texts) -> Iterator[tuple[Document, bool]]:
+    def documents(self, texts: Texts) -> Iterator[tuple[CorpusDocument, bool]]:
         """Each document, and whether it is a file."""
         for prefix, source in self.by_prefix.items():
             is_empty = True
             for id, title, text in source.documents(texts):
                 is_empty = False
-                yield Document(prefix + id, title, text), source.ids_are_paths
+                yield CorpusDocument(prefix + id, title, text), source.ids_are_paths
             if is_empty:
                 raise UsageError(
                     f"the corpus {source.path} holds no documents. Empty files, hidden files and "
