@@ -87,7 +87,8 @@ class PythonPage:
         members = source.members_of(cls)
         if base := next((base for base in cls.mro() if base.path in BASES), None):
             yield f"It has the attributes and methods of {link_to(base)}."
-            return
+            inherited = {member.name for member in source.members_of(base)}
+            members = [member for member in members if member.name not in inherited]
         attributes = [member for member in members if member.is_attribute]
         if attributes and is_written:
             yield "It has these attributes:"

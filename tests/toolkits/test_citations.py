@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent_runtime import Agent, Config, Message, ScriptedModel, ToolCall
+from agent_runtime import Agent, Config, Message, ScriptedModel, ToolCall, UsageError
 from agent_runtime_tools.citations import only_opened
 from tests.support import web_mocks
 from tests.support.logs import episode_of, exchange
@@ -157,3 +157,8 @@ async def test_the_example_gives_no_answer_rather_than_an_unopened_source(resear
     model = ScriptedModel([*research, *[f"See {SITE}/unread."] * 3])
     episode = await Config(EXAMPLE).agent(model).run("How tall is the tower?")
     assert (episode.status, episode.answer) == ("limit", None)
+
+
+def test_only_opened_says_what_to_pass_in_place_of_the_messages():
+    with pytest.raises(UsageError, match="second parameter is named `episode`"):
+        only_opened("See https://example.org/a.", [])

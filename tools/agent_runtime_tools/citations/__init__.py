@@ -1,6 +1,6 @@
 """Compares an answer with the sources that its episode, or a sub-agent, really opened."""
 
-from agent_runtime import Episode, Score
+from agent_runtime import Episode, Score, UsageError
 from agent_runtime_tools.citations import corrections, links, names
 from agent_runtime_tools.citations.findings import examine
 from agent_runtime_tools.citations.opened import Opened
@@ -29,6 +29,11 @@ def only_opened(answer: str, episode: Episode) -> str | None:
     returns the correction for the model, or `None` to accept the answer. Unlike `answer="report"`,
     it accepts an answer that cites nothing, and ignores numbered citations and quotations.
     """
+    if not isinstance(episode, Episode):  # the messages alone lack what sub-agents opened
+        raise UsageError(
+            "only_opened takes the episode, not its messages. "
+            "A check_answer function gets the episode if its second parameter is named `episode`"
+        )
     opened = Opened(episode)
     text = links.unescaped(answer)
     cited = [names.by_url(url, opened) for url in links.URL.findall(links.DOCUMENTS.sub("", text))]
