@@ -18,7 +18,7 @@ from agent_runtime.agent.conversations import (
     refuse_lost_message,
 )
 from agent_runtime.agent.life_cycle import OnLostState, Start, take_up
-from agent_runtime.agent.opening import check_opening, is_sent_again
+from agent_runtime.agent.opening import check_opening, sent_again
 from agent_runtime.agent.options import AgentOptions, SystemOf, checked_system
 from agent_runtime.agent.resources import KeptResources
 from agent_runtime.agent.settings import AgentSettings
@@ -314,6 +314,7 @@ class Agent(_Arguments[Deps]):
             give_own_task(progress, prompt)
             workspaces = self._store.workspaces
             surroundings = replace(surroundings, workspaces=workspaces, acts_for_real=True)
+        await writer.announce(start.already_stored)  # the caller waits to hear that it is safe
         try:
             await take_up(agent, writer, surroundings, start)
         except UsageError:
@@ -348,12 +349,13 @@ def _start_of(
     given = options.get("approvals")
     approvals = given if isinstance(given, Mapping) else None
     brings_nothing = prompt is None and not (results or approvals)
+    already_stored = [] if results or approvals else sent_again(episode, prompt, files)
     if brings_nothing and episode.unused_opening:
         prompt, results, earlier_files = episode.unused_opening
         files = files or earlier_files
     elif brings_nothing:
         refuse_lost_message(episode)
-    elif not (results or approvals) and is_sent_again(episode, prompt, files):
+    elif already_stored:
         prompt = None
     from_caller = prompt, results, files
     if prompt is None and not episode.messages:
@@ -364,6 +366,7 @@ def _start_of(
     task_params = check_params(task.get("params", {}), "params")
     return Start(
         prompt=prompt,
+        already_stored=already_stored,
         results=results,
         approvals=approvals,
         files=files,

@@ -39,6 +39,7 @@ class Start:
     """What an episode is started or continued with."""
 
     prompt: Prompt | None = None
+    already_stored: Sequence[Message] = ()  # of a prompt that was sent again
     results: Mapping[str, Any] | None = None
     approvals: Mapping[str, Any] | None = None
     files: Sequence[Attachment] = ()

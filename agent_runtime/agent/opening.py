@@ -67,22 +67,23 @@ def _prompt_messages(prompt: Prompt | None, files: Sequence[Attachment]) -> list
     return messages
 
 
-def is_sent_again(
+def sent_again(
     episode: EpisodeProgress, prompt: Prompt | None, files: Sequence[Attachment]
-) -> bool:
-    """Whether the prompt is the user's latest one, whose reply failed or was interrupted."""
+) -> list[Message]:
+    """The prompt's messages, if they are the latest, and their reply failed or was interrupted."""
     messages = episode.messages
     if not messages or (episode.end and episode.end.dropped_prompt):
-        return False
+        return []
     is_unfinished = episode.status in ("failed", "running")
     if not (is_unfinished or (episode.status == "limit" and not episode.since_user.turns)):
-        return False
+        return []
     last = messages[-1]
     if last.role == "assistant" and not last.tool_calls:
-        return False  # the user may have read it, and be saying "yes" to its question too
+        return []  # the user may have read it, and be saying "yes" to its question too
     places = [n for n, each in enumerate(messages) if each.role == "user" and not each.injected]
     sent = _prompt_messages(prompt, files)
-    return bool(sent and places) and messages[: places[-1] + 1][-len(sent) :] == sent
+    is_latest = sent and places and messages[: places[-1] + 1][-len(sent) :] == sent
+    return sent if is_latest else []
 
 
 def _day_in(recorded_system: str, agent: AgentSettings) -> str | None:

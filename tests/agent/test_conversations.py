@@ -587,6 +587,15 @@ async def test_a_message_that_is_sent_again_after_a_failure_is_stored_once(tmp_p
     assert len(paid) == calls
 
 
+async def test_a_message_that_is_sent_again_is_acknowledged_again(tmp_path):
+    await Agent(ScriptedModel([ModelError("down")]), store=tmp_path).run("Hi.", episode="a")
+    agent = Agent(ScriptedModel(["Hello."]), store=tmp_path)
+    events = [event async for event in agent.stream("Hi.", episode="a")]
+    added = [event.message.text for event in events if isinstance(event, MessageAdded)]
+    assert added == ["Hi.", "Hello."]
+    assert [message.text for message in events[-1].episode.messages] == ["Hi.", "Hello."]
+
+
 async def test_a_second_yes_after_a_whole_reply_is_a_new_message():
     class Flaky(Environment):
         def respond(self, reply):

@@ -1,10 +1,12 @@
 """What the model is given of an MCP server's tools and binary resources."""
 
 import base64
+import sys
 from types import SimpleNamespace
 
 import pytest
 
+from agent_runtime.support.options import MissingExtraError
 from agent_runtime_tools.mcp.tolerance import Tolerance
 from tests.conftest import needs_module
 from tests.support.sample_documents import TIDE_PDF
@@ -40,3 +42,9 @@ async def test_a_tool_that_runs_only_as_a_task_is_not_offered():
     tolerance = Tolerance(is_modern=False)
     await tolerance(SimpleNamespace(method="tools/list"), listing)
     assert list(tolerance.tools) == ["optional"]
+
+
+def test_a_document_that_needs_a_missing_extra_is_not_hidden_from_the_user(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypdfium2", None)
+    with pytest.raises(MissingExtraError, match="research"):
+        shown(b"%PDF-1.7", "x://a.pdf", "application/pdf")

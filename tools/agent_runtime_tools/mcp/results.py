@@ -8,7 +8,7 @@ from typing import Any
 
 from mcp import types
 
-from agent_runtime import Image, UsageError
+from agent_runtime import Image
 from agent_runtime_tools.documents import DocumentError, to_text
 from agent_runtime_tools.files.images import to_picture
 from agent_runtime_tools.mcp.secrets import Secrets
@@ -108,7 +108,7 @@ def _binary_parts(label: str, encoded: str, media_type: str | None) -> list[Part
     if data and not media_type.startswith(("image/", "audio/", "video/")):
         try:
             return [f"[{label}]\n{to_text(data, _file_name(label, media_type))}"]
-        except (DocumentError, UsageError) as error:  # the readers are an extra
+        except DocumentError as error:
             reason = f": {error}"
     return [f"[{label}: {len(data):,} bytes of {media_type}, which cannot be shown{reason}]"]
 
