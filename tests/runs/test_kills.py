@@ -120,7 +120,7 @@ def test_a_file_that_cannot_grow_stops_the_run_cleanly(server, tmp_path):
     scene = Scene(server, tmp_path, 30)
     full = command(
         *scene.arguments,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_200_000, 1_200_000)),
     )
     assert (
         full.returncode,

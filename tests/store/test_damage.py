@@ -71,11 +71,12 @@ def test_an_overwritten_stretch_is_noticed_or_changes_nothing(
 
     monkeypatch.setattr(sqlite, "SMALL_BYTES", small_bytes)
     expected = read(sound)
-    size = (sound / "run.sqlite").stat().st_size
+    data = (sound / "run.sqlite").read_bytes()
+    in_use = [at for at, byte in enumerate(data[:-512]) if byte]  # most of a small store is empty
     draw = random.Random(0)
     noticed = 0
     for trial in range(12):
-        at = draw.randrange(size - 512)
+        at = draw.choice(in_use)
         noise = draw.choice([bytes(512), draw.randbytes(512)])
         run = damaged(sound, tmp_path / str(trial), lambda d: d[:at] + noise + d[at + 512 :])  # noqa: B023
         try:

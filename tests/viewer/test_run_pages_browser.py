@@ -262,6 +262,8 @@ async def test_conversations_that_wait_say_for_what(tmp_path, browse):
     await agent.run("My money, please.", episode="customer-1")
     page, shows = await browse(tmp_path)
     await shows(".live .status").to_have_text("idle")
-    await shows(".cause").to_have_text("approval: 1 episodeada waits for the approval of refund")
+    await shows(".cause").to_have_text(
+        "approval: 1 episodecustomer-1 waits for the approval of refund"
+    )
     await page.click(".legend >> text=waiting")
     await shows("tbody tr").to_contain_text("waits for the approval of refund")
