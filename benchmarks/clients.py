@@ -218,7 +218,9 @@ def through_sdk(url, stream, protocol):
     os.environ["OPENAI_BASE_URL"] = url
     os.environ["ANTHROPIC_BASE_URL"] = url.removesuffix("/v1")
     name = "anthropic:claude-sonnet-5-5" if protocol == "messages" else "openai:gpt-5.5"
-    agent = our_agent(name, protocol=protocol, api_key="none", stream=stream)
+    # Chat Completions refuses this model's reasoning beside tools.
+    params = {"reasoning": "off"} if protocol == "chat" else {}
+    agent = our_agent(name, protocol=protocol, api_key="none", stream=stream, **params)
     assert agent.model.prepare(TASK).url.startswith(url), "it would ask the real provider"
     return agent
 
