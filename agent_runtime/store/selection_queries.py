@@ -121,6 +121,8 @@ def task_with_id(store: StoreReader, id: str) -> int | None:
 
 def scored_rollouts(store: StoreReader, task: int, name: str) -> list[Rollout]:
     """Those of a task that are finished, have this score, and are wholly their model's own."""
-    query = f"""SELECT rollout, value FROM episodes JOIN scores ON episode = number AND name = ?
+    # With a plain JOIN, SQLite would go through all scores of that name for each task.
+    query = f"""SELECT rollout, value FROM episodes CROSS JOIN scores
+        ON episode = number AND name = ?
         WHERE task = ? AND {IS_FINISHED} AND NOT fallback_turns AND abs(value) < {MAX_SCORE}"""
     return [Rollout(*row) for row in store.sql.rows(query, (name, task))]
