@@ -7,7 +7,7 @@ from agent_runtime import select
 from tests.support.scored_runs import stored
 
 
-@pytest.mark.parametrize("where", ["pass_rate > 0.4", "score > 0.4", "turns > 0"])
+@pytest.mark.parametrize("where", ["pass_rate > 0.4", "score > 0.4", "status = completed"])
 def test_twice_the_tasks_take_about_twice_the_instructions(where, tmp_path, monkeypatch):
     ticks = []
 
