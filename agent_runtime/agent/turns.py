@@ -17,6 +17,7 @@ from agent_runtime.events import Restarted
 from agent_runtime.messages import Message, ToolCall, Usage
 from agent_runtime.models.conversation import Conversation, OpenBackend
 from agent_runtime.models.model import Model
+from agent_runtime.models.params import forces_call
 from agent_runtime.support.logs import log
 
 MAX_VIEW_CHANGES = 12  # for one turn
@@ -68,9 +69,8 @@ def tool_choice_for(
     if not may_call:
         return "none"
     wanted = params.get("tool_choice", agent.model.live.settings.params.get("tool_choice"))
-    forces_call = wanted not in (None, "auto", "none")
     # A call is forced once, or the model could never answer.
-    return "auto" if forces_call and turns_taken else None
+    return "auto" if forces_call(wanted) and turns_taken else None
 
 
 class LiveTurns:
