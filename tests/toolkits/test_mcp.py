@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -164,11 +165,13 @@ def test_a_clash_is_refused_and_leaves_no_server():
     assert not running(tag)
 
 
-def test_an_odd_tool_costs_at_most_itself():
-    with pytest.warns(UserWarning) as caught:
-        tools = load(s=small("broken", "odd", prefix="", excludeTools=["long_gone"]))
+def test_an_unusable_tool_is_refused_until_it_is_excluded():
+    with pytest.raises(UsageError, match="name it in `excludeTools`") as caught:
+        load(s=small("broken", "odd", prefix="", excludeTools=["long_gone"]))
+    unusable = re.findall(r"the tool '(\w+)' cannot be used", str(caught.value))
+    assert unusable == ["remote", "listy"]
+    tools = load(s=small("broken", "odd", prefix="", excludeTools=["long_gone", *unusable]))
     assert [tool.name for tool in tools] == ["bare", "untyped", "lists", "hinted", *NAMES]
-    assert [str(warning.message).split("'")[3] for warning in caught] == ["remote", "listy"]
 
 
 @pytest.mark.parametrize(

@@ -33,10 +33,6 @@ class Choice:
         is_allowed = self._settings.restrictions.allows_tool(self._settings.name, tool)
         return self._matches(tool, self._exclude) or not is_allowed
 
-    def asks_for(self, tool: str) -> bool:
-        """Whether the user named this very tool."""
-        return tool in self._include or self.prefix + tool in self._include
-
     def may_cache(self, tool: str) -> bool:
         return self._matches(tool, self._cacheable)
 

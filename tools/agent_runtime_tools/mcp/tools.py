@@ -3,7 +3,6 @@
 import asyncio
 import json
 import tempfile
-import warnings
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -124,16 +123,16 @@ class _ToolMaker:
         resource_tools = self._resource_tools() if self._settings.config.resources else {}
         self._choice.check([*(tool.name for tool in self.connection.tools), *resource_tools])
         made = []
-        faults = {}
+        faults = []
         for tool in self._offered:
             try:
                 made.append(self._tool(tool, instructions))
-            except Exception as error:  # a schema that we cannot take must not cost the others
-                faults[tool.name] = self._secrets.mask(str(error))
-        for name, reason in faults.items():
-            if not made or self._choice.asks_for(name):
-                raise UsageError(f"the tool {name!r} cannot be used: {reason}")
-            self._warn_of(name, reason)
+            except Exception as error:  # go on, so that the user hears of all such tools at once
+                reason = self._secrets.mask(str(error))
+                faults.append(f"the tool {tool.name!r} cannot be used: {reason}")
+        if faults:
+            advice = "To go on without such a tool, name it in `excludeTools`"
+            raise UsageError(f"{'; '.join(faults)}. {advice}")
         made += [tool for name, tool in resource_tools.items() if not self._choice.forbids(name)]
         return made
 
@@ -159,12 +158,6 @@ class _ToolMaker:
         if self._choice.prefix:
             heading += f", whose tools start with {self._choice.prefix}"
         return f"{heading}:\n{self._shown(instructions.strip())}"
-
-    def _warn_of(self, tool: str, reason: str) -> None:
-        text = f"MCP server {self._settings.name!r}: the tool {tool!r} is left out: {reason}"
-        warnings.warn(
-            f"{text}. Name it in `excludeTools` to do without this warning.", stacklevel=1
-        )
 
     def _tool(self, listed: ListedTool, instructions: str | None) -> Tool:
         if not has_object_schema(listed):
